@@ -1,0 +1,2 @@
+def register() -> None:
+    """Add every algorithm to RL Zoo."""
