@@ -1,0 +1,1 @@
+"""From the record of a study to statistics, tables, figures and a page."""

@@ -1,0 +1,118 @@
+"""What a user asks for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sb3_ext.compare.errors import StudyError, unknown_name
+from sb3_ext.compare.values import Settings, plain_settings, whole_number
+
+MAX_LABEL_LENGTH = 60
+_RESERVED_PARAMS = {
+    "n_timesteps": "all algorithms share one budget, so set timesteps instead",
+    "checkpoint_dir": "the runs would resume from each other's checkpoints",
+}
+
+
+@dataclass
+class Variant:
+    """An algorithm under a label, with its own settings.
+
+    :param algo: its name in RL Zoo
+    :param label: its name in the report; by default ``algo``
+    :param params: overrides of its hyperparameters, applied after the study's shared ones
+    :param conf: a hyperparameter file to use instead of the algorithm's own, as RL Zoo's ``-conf``
+    :param settings: complete hyperparameters by env id, instead of any file; it then runs on these envs only
+    """
+
+    algo: str
+    label: str = ""
+    params: Settings = field(default_factory=dict)
+    conf: str | None = None
+    settings: dict[str, Settings] | None = None
+
+    def __post_init__(self) -> None:
+        self.algo = str(self.algo).strip().lower()
+        self.label = str(self.label).strip() or self.algo
+        if not self.label.isprintable() or len(self.label) > MAX_LABEL_LENGTH:
+            raise StudyError(f"a label is one line of at most {MAX_LABEL_LENGTH} characters, not {self.label!r}")
+        self.params = _overrides(f"params of {self.label}", self.params)
+        if self.settings is not None:
+            by_env = plain_settings(f"settings of {self.label}", self.settings)
+            if not by_env:
+                raise StudyError(f"the settings of {self.label} name no environment")
+            self.settings = {env: _overrides(f"settings of {self.label} on {env}", by_env[env]) for env in by_env}
+
+
+@dataclass
+class Study:
+    """Algorithms × envs × seeds. A ``None`` takes the value that the study folder has, or else the default.
+
+    :param algos: RL Zoo names, or variants
+    :param envs: Gymnasium ids
+    :param seeds: how many; the runs use seeds 1 to ``seeds``
+    :param timesteps: the budget, for all envs or by env id; by default the median of the algorithms' own budgets
+    :param params: hyperparameter overrides for every algorithm
+    :param baseline: the label that the others are measured against; by default the first that is not from sb3_ext
+    :param gym_packages: modules to import because they register envs
+    :param eval_points: evenly spaced evaluations after the one at step 0 (20)
+    :param eval_episodes: episodes in each evaluation (10)
+    :param eval_seed: seed of the first evaluation episode (1,000,000)
+    :param eval_max_steps: where an evaluation episode is cut if the env has no time limit (10,000)
+    """
+
+    algos: Sequence[str | Variant] = ()
+    envs: Sequence[str] = ()
+    seeds: int = 5
+    timesteps: int | Mapping[str, int] | None = None
+    params: Settings = field(default_factory=dict)
+    baseline: str | None = None
+    gym_packages: Sequence[str] = ()
+    eval_points: int | None = None
+    eval_episodes: int | None = None
+    eval_seed: int | None = None
+    eval_max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        self.algos = _as_list(self.algos)
+        self.envs = list(dict.fromkeys(str(env).strip() for env in _as_list(self.envs)))
+        self.gym_packages = [str(package) for package in _as_list(self.gym_packages)]
+        if not self.variants or not self.envs:
+            raise StudyError("a study needs at least one algorithm (algos) and one environment (envs)")
+        self.seeds = whole_number("seeds", self.seeds)
+        self.params = _overrides("params", self.params)
+        for variant in self.variants:
+            self._check_envs(f"the settings of {variant.label}", variant.settings or {})
+        if isinstance(self.timesteps, Mapping):
+            self._check_envs("timesteps", self.timesteps)
+            self.timesteps = {env: whole_number(f"timesteps of {env}", n) for env, n in self.timesteps.items()}
+        elif self.timesteps is not None:
+            self.timesteps = whole_number("timesteps", self.timesteps)
+
+    @property
+    def variants(self) -> list[Variant]:
+        by_label: dict[str, Variant] = {}
+        for algo in self.algos:
+            variant = algo if isinstance(algo, Variant) else Variant(algo)
+            if by_label.setdefault(variant.label, variant) != variant:
+                raise StudyError(f"two different variants are labelled {variant.label!r}; give each its own label")
+        return list(by_label.values())
+
+    def timesteps_on(self, env: str) -> int | None:
+        return self.timesteps.get(env) if isinstance(self.timesteps, Mapping) else self.timesteps
+
+    def _check_envs(self, place: str, named: Mapping[str, object]) -> None:
+        for env in named:
+            if env not in self.envs:
+                raise StudyError(f"in {place}: {unknown_name('study environment', env, self.envs)}")
+
+
+def _as_list(items: object) -> list:
+    return list(items) if isinstance(items, Sequence) and not isinstance(items, str) else [items]
+
+
+def _overrides(name: str, params: object) -> Settings:
+    settings = plain_settings(name, params)
+    for key, reason in _RESERVED_PARAMS.items():
+        if key in settings:
+            raise StudyError(f"{name} cannot set {key}: {reason}")
+    return settings

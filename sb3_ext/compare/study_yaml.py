@@ -1,0 +1,76 @@
+"""A study as a YAML file, whose keys are the fields of ``Study``."""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sb3_ext.compare.errors import StudyError, unknown_name
+from sb3_ext.compare.record import Record
+from sb3_ext.compare.study import Study, Variant
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would drop a setting without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        names = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in names[:index]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def read_study(path: Path, **overrides: Any) -> Study:
+    """:param overrides: fields that replace the file's; ``params`` is merged with the file's instead"""
+    try:
+        with path.open("rb") as file:
+            document = yaml.load(file, _UniqueKeyLoader)
+    except (OSError, yaml.YAMLError) as error:
+        raise StudyError(f"cannot read the study file {path}: {error}") from None
+    given = _fields_of(Study, document, str(path))
+    if isinstance(given.get("algos"), list | dict):
+        entries = given["algos"] if isinstance(given["algos"], list) else [given["algos"]]
+        given["algos"] = [_variant(entry, path) if isinstance(entry, dict) else entry for entry in entries]
+    if "params" in overrides and isinstance(given.get("params"), dict):
+        overrides["params"] = given["params"] | overrides["params"]
+    return Study(**given | overrides)
+
+
+def _variant(entry: dict, path: Path) -> Variant:
+    given = _fields_of(Variant, entry, f"an entry of algos in {path}")
+    if "algo" not in given:
+        raise StudyError(f"an entry of algos in {path} names no algo: {entry}")
+    if "conf" in given and (beside := path.parent / str(given["conf"])).is_file():
+        given["conf"] = str(beside)
+    return Variant(**given)
+
+
+def _fields_of(cls: type, mapping: object, place: str) -> dict[str, Any]:
+    names = [field.name for field in fields(cls)]
+    if not isinstance(mapping, dict):
+        raise StudyError(f"{place} must hold 'key: value' lines, with keys from {', '.join(names)}")
+    given = {str(key).lower().replace("-", "_"): value for key, value in mapping.items()}
+    for key in given:
+        if key not in names:
+            raise StudyError(f"in {place}: {unknown_name('key', key, names)}")
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def repeatable_yaml(record: Record) -> str:
+    """A study file with every hyperparameter written out, so that it depends on no hyperparameter file."""
+    variants: dict[str, dict[str, Any]] = {}
+    for entry in record.entries.values():
+        variant = variants.setdefault(entry.label, {"algo": entry.algo, "label": entry.label, "settings": {}})
+        variant["settings"][entry.env] = entry.hyperparams
+    document = {
+        "envs": list(record.tasks),
+        "timesteps": {env: task.timesteps for env, task in record.tasks.items()},
+        "seeds": max(entry.seeds for entry in record.entries.values()),
+        "baseline": record.baseline,
+        "gym_packages": record.gym_packages,
+        **{f"eval_{name}": value for name, value in asdict(record.protocol).items()},
+        "algos": list(variants.values()),
+    }
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)

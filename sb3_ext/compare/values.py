@@ -1,0 +1,79 @@
+"""Numbers and hyperparameters as people type them, turned into plain data."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sb3_ext.compare.errors import StudyError
+
+Settings = dict[str, Any]
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+
+
+def whole_number(name: str, value: object, minimum: int = 1) -> int:
+    """Read ``100000``, ``1e5`` or ``"100_000"``."""
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = float("nan")
+    if not (number.is_integer() and number >= minimum):
+        raise StudyError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    return int(number)
+
+
+def parse_settings(pairs: Iterable[str]) -> Settings:
+    """Read RL Zoo's ``key:value`` arguments, without running them as code."""
+    settings = {}
+    for pair in pairs:
+        match = re.fullmatch(r"(\w+)[:=](.+)", pair, re.DOTALL)
+        if match is None:
+            raise StudyError(f"expected key:value, as in learning_rate:1e-3, not {pair!r}")
+        key, text = match[1], match[2].strip()
+        try:
+            settings[key] = _literal(ast.parse(text, mode="eval").body)
+        except (SyntaxError, ValueError):
+            # RL Zoo itself gives meaning to strings such as "lin_1e-3" and "dict(activation_fn=nn.ReLU)".
+            settings[key] = _WORDS.get(text.lower(), text)
+    return settings
+
+
+def _literal(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords):
+            return {keyword.arg: _literal(keyword.value) for keyword in keywords}
+    return ast.literal_eval(node)
+
+
+def plain_settings(name: str, settings: object) -> Settings:
+    """A copy that the study file stores exactly, so that a later command can tell whether it has changed."""
+    if not isinstance(settings, Mapping):
+        raise StudyError(f"{name} must map names to values, not be {settings!r}")
+    try:
+        plain = json.loads(json.dumps(_with_numbers(settings)))
+    except TypeError as error:
+        raise StudyError(
+            f"{name} must be plain data ({error}); write objects as strings, as RL Zoo's YAML does: "
+            'policy_kwargs: "dict(activation_fn=nn.ReLU)"'
+        ) from None
+    return {key: int(value) if _is_a_count(value) else value for key, value in plain.items()}
+
+
+def _is_a_count(value: object) -> bool:
+    """``buffer_size: 1e5`` is read as a float, which SB3 cannot take for a size."""
+    return isinstance(value, float) and value.is_integer() and 100 <= value < 2**53
+
+
+def _with_numbers(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError(f"the keys of {value!r} are not all strings")
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_numbers(item) for item in value]
+    if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value):  # YAML reads 1e-3 as a string.
+        return float(value)
+    return value

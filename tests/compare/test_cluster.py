@@ -1,0 +1,73 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from sb3_ext.compare import compare
+from tests.compare.support import has_ended, small_study, wait_for, waiting_pids
+
+ROOT = Path(__file__).parents[2]
+LOOPBACK_ONLY = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A scheduler and two workers, each in a folder of its own. Yields the address and the workers."""
+    processes = []
+
+    def start(*arguments):
+        (home := tmp_path / f"process-{len(processes)}").mkdir()
+        command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK_ONLY]
+        environment = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(home)}
+        processes.append(subprocess.Popen(command, cwd=home, env=environment, start_new_session=True))
+        return processes[-1]
+
+    def read_address():
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads((tmp_path / "scheduler.json").read_text())["address"]
+
+    try:
+        start("scheduler", "--port", "0", "--scheduler-file", str(tmp_path / "scheduler.json"))
+        address = wait_for(read_address)
+        yield address, [start("worker", address, "--nthreads", "1", "--memory-limit", "0") for _ in range(2)]
+    finally:
+        for process in processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+@pytest.mark.slow
+def test_a_killed_worker_costs_no_run_and_changes_no_result(cluster, tmp_path):
+    address, workers = cluster
+    (gate := tmp_path / "gate").mkdir()
+    env_kwargs = {"trouble": "wait", "troubled_seed": 2, "gate": str(gate)}
+    study = small_study(seeds=4, params={"env_kwargs": env_kwargs}, eval_episodes=20)
+
+    with ThreadPoolExecutor(1) as background:
+        try:
+            running = background.submit(compare, study, tmp_path / "remote", scheduler=address, quiet=True)
+            (pid,) = wait_for(lambda: waiting_pids(gate))
+            ancestors = psutil.Process(pid).parents()
+            (victim,) = [worker for worker in workers if worker.pid in [process.pid for process in ancestors]]
+            # The worker and its nanny, which would restart it. The run itself must notice that they are gone.
+            victim.kill()
+            ancestors[1].kill()
+            wait_for(lambda: has_ended(pid))
+            wait_for(lambda: len(waiting_pids(gate)) == 2)
+        finally:
+            (gate / "open").touch()
+        remote = running.result(60).record
+
+    local = compare(study, tmp_path / "local", quiet=True).record
+    assert len(remote.curves) == 4 and not remote.failures
+    for run, curve in remote.curves.items():
+        assert (curve.greedy, curve.sampled) == (local.curves[run].greedy, local.curves[run].sampled)
+    assert len(list((tmp_path / "remote").rglob("Guess-v0.zip"))) == 4

@@ -1,0 +1,109 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import pytest
+
+from sb3_ext.compare import StudyError, Variant
+from sb3_ext.compare.record import Curve, Failure, RunId
+from sb3_ext.compare.resolving import resolve
+from sb3_ext.compare.study_yaml import read_study, repeatable_yaml
+from tests.compare.support import MACHINE, merged, small_study
+
+RUN = RunId("a2c", "Guess-v0", 1)
+
+
+@pytest.fixture
+def record():
+    record = merged(small_study())
+    record.results[RUN] = Curve([0, 1, 2], [0, 1, 2], None, MACHINE)
+    return record
+
+
+def test_all_misspelt_names_are_reported_at_once():
+    with pytest.raises(StudyError, match=r"(?s)'qrdq'; did you mean qrdqn.*'cartpole-v1'; did you mean CartPole-v1"):
+        resolve(small_study(["PPO", "qrdq"], ["cartpole-v1"]))
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"algos": ["sac"]}, "sac cannot run on Guess-v0: .*action spaces"),
+        ({"params": {"lerning_rate": 0.1}}, "a2c cannot run on Guess-v0: .*lerning_rate"),
+        ({"params": {"env_kwargs": {"price": 2}}}, "price"),
+        ({"gym_packages": ["no_such_module"]}, "cannot import 'no_such_module'"),
+        ({"baseline": "a3c"}, "unknown baseline 'a3c'"),
+        ({"eval_points": 0}, "eval_points must be a whole number"),
+    ],
+)
+def test_what_cannot_run_is_found_before_training(fields, message):
+    with pytest.raises(StudyError, match=message):
+        merged(small_study(**fields))
+
+
+def test_a_variant_overrides_shared_params_which_override_the_zoo():
+    own = {"gamma": 0.5, "env_kwargs": {"prize": 3}}
+    shared = {"gamma": 0.7, "ent_coef": 0.1, "env_kwargs": {"length": 4}}
+    plain, variant = (r.entry for r in resolve(small_study(["a2c", Variant("a2c", "own", own)], params=shared)))
+    assert plain.hyperparams == {"policy": "MlpPolicy", **shared}
+    assert variant.hyperparams == plain.hyperparams | {"gamma": 0.5, "env_kwargs": {"length": 4, "prize": 3}}
+    assert plain.untuned
+
+
+def test_tuned_settings_come_from_the_zoo():
+    (request,) = resolve(small_study(["dqn"], ["CartPole-v1"]))
+    assert request.entry.hyperparams["train_freq"] == 256
+    assert not request.entry.untuned
+
+
+def test_the_default_budget_is_the_median_and_stays_when_algorithms_are_added(tmp_path):
+    def with_budget(budget):
+        (conf := tmp_path / f"{budget}.yml").write_text(f"Guess-v0: {{policy: MlpPolicy, n_timesteps: {budget}}}")
+        return Variant("a2c", str(budget), conf=str(conf))
+
+    record = merged(small_study([with_budget(9000), with_budget(100), with_budget(300)], timesteps=None))
+    assert record.tasks["Guess-v0"].timesteps == 300
+    assert merged(small_study([with_budget(7)], timesteps=None), record).tasks["Guess-v0"].timesteps == 300
+
+
+def test_seeds_and_algorithms_are_added_and_never_dropped(record):
+    merged(small_study(["a2c", "ppo"], seeds=3, eval_points=None), record)
+    merged(small_study(seeds=2), record)
+    assert {entry.label: entry.seeds for entry in record.entries.values()} == {"a2c": 3, "ppo": 3}
+    assert record.protocol.points == 2
+    assert list(record.curves) == [RUN]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"params": {"gamma": 0.5}}, r"a2c on Guess-v0 \(gamma was unset, now 0.5\)"),
+        ({"algos": ["ppo"], "timesteps": 50}, "timesteps was 40, now 50"),
+        ({"algos": ["ppo"], "eval_episodes": 3}, "episodes was 2, now 3"),
+        ({"algos": [Variant("ppo", "a2c")]}, "already stands for a2c"),
+    ],
+)
+def test_other_settings_are_refused(record, fields, message):
+    with pytest.raises(StudyError, match=message):
+        merged(small_study(**fields), record)
+
+
+def test_an_env_registered_anew_with_other_arguments_is_refused(record, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Guess-v0", replace(gym.spec("Guess-v0"), kwargs={"prize": 2}))
+    with pytest.raises(StudyError, match=r"definition was .*prize"):
+        merged(small_study(), record)
+
+
+def test_settings_that_only_ever_crashed_can_be_corrected(record):
+    record.results[RUN] = Failure("diverged")
+    merged(small_study(params={"gamma": 0.5}, timesteps=50), record)
+    assert record.entries[RUN[:2]].hyperparams["gamma"] == 0.5
+    assert record.results == {}
+
+
+def test_the_repeat_file_gives_the_same_study(tmp_path):
+    record = merged(small_study(["a2c", Variant("dqn", "no: 1e5", {"learning_rate": 1e-5})], ["CartPole-v1"]))
+    merged(small_study(["ppo"], ["Guess-v0"], timesteps=70, baseline="ppo"), record)
+    (path := tmp_path / "repeat.yml").write_text(repeatable_yaml(record))
+    again = merged(read_study(path))
+    assert again.entries == {key: replace(entry, untuned=False) for key, entry in record.entries.items()}
+    assert replace(again, entries={}) == replace(record, entries={})

@@ -1,0 +1,84 @@
+import pytest
+import torch
+
+from sb3_ext.compare import Study, StudyError, Variant
+from sb3_ext.compare.study_yaml import read_study
+from sb3_ext.compare.values import parse_settings
+
+FILE = """\
+algos:
+  - ppo
+  - {algo: dqn, label: größer, params: {learning_rate: 1e-3, buffer_size: 1e4}}
+envs: CartPole-v1
+timesteps: 1e5
+eval-points: 4
+"""
+AS_PYTHON = Study(
+    ["ppo", Variant("dqn", "größer", {"learning_rate": 0.001, "buffer_size": 10_000})],
+    ["CartPole-v1"],
+    timesteps=100_000,
+    eval_points=4,
+)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_gives_the_same_study_however_it_is_saved(tmp_path, encoding, newline):
+    path = tmp_path / "study.yml"
+    path.write_text(FILE, encoding=encoding, newline=newline)
+    study = read_study(path)
+    assert study == AS_PYTHON
+    assert type(study.variants[1].params["buffer_size"]) is int
+
+
+def test_options_replace_the_values_of_a_file_and_add_to_its_params(tmp_path):
+    (path := tmp_path / "study.yml").write_text("algos: dqn\nenvs: A\nseeds: 2\nparams: {gamma: 0.5, tau: 0.1}")
+    study = read_study(path, seeds="7", params={"tau": 0.2})
+    assert (study.seeds, study.params) == (7, {"gamma": 0.5, "tau": 0.2})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("algos: dqn\nenvs: A\nseed: 3", "unknown key 'seed'; did you mean seeds"),
+        ("algos: dqn\nenvs: A\nalgos: ppo", "algos is given twice"),
+        ("algos: [{algo: dqn, gamma: 0.9}]\nenvs: A", "unknown key 'gamma'"),
+        ("algos: [{label: x}]\nenvs: A", "names no algo"),
+        ("algos: [dqn\nenvs: A", "line 2"),
+        ("", "must hold 'key: value' lines"),
+        ("envs: A", "at least one algorithm"),
+        ("algos: dqn\nenvs: A\nseeds: 2.5", "seeds must be a whole number"),
+        ("algos: dqn\nenvs: A\ntimesteps: 10,000", "timesteps must be a whole number"),
+        ("algos: dqn\nenvs: A\ntimesteps: {B: 10}", "in timesteps: unknown study environment 'B'"),
+        ("algos: dqn\nenvs: A\nparams: {n_timesteps: 10}", "set timesteps instead"),
+        ("algos: dqn\nenvs: A\nparams: {checkpoint_dir: x}", "each other's checkpoints"),
+        ("algos: [dqn, {algo: dqn, params: {tau: 0.5}}]\nenvs: A", "two different variants are labelled 'dqn'"),
+        ('algos: [{algo: dqn, label: "a\\nb"}]\nenvs: A', "a label is one line"),
+    ],
+)
+def test_a_faulty_file_is_refused_with_the_cause(tmp_path, text, message):
+    (path := tmp_path / "study.yml").write_text(text)
+    with pytest.raises(StudyError, match=message):
+        read_study(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1e-3", 0.001),
+        ("lin_1e-3", "lin_1e-3"),
+        ("max", "max"),
+        ("'mean'", "mean"),
+        ("false", False),
+        ("None", None),
+        ("dict(net_arch=dict(pi=[8], vf=[4]))", {"net_arch": {"pi": [8], "vf": [4]}}),
+        ("dict(activation_fn=nn.ReLU)", "dict(activation_fn=nn.ReLU)"),
+    ],
+)
+def test_values_on_the_command_line(text, value):
+    assert parse_settings([f"key:{text}"]) == {"key": value}
+
+
+def test_objects_are_refused_since_they_cannot_be_stored():
+    with pytest.raises(StudyError, match="must be plain data"):
+        Variant("dqn", params={"policy_kwargs": {"activation_fn": torch.nn.ReLU}})
