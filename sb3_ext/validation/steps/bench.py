@@ -1,0 +1,123 @@
+"""A tiny model on the scripted task, set up so that one update reveals its gradient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from sb3_ext.validation.checks import Trial
+from sb3_ext.validation.departures import Allowed
+from sb3_ext.validation.reference.calculus import Array, Weights, changes
+from sb3_ext.validation.reference.experience import Experience
+from sb3_ext.validation.steps.noise import RecordedNoise, as_array
+from sb3_ext.validation.steps.task import ScriptedTask, recorded
+
+GAMMA = 0.9
+LEARNING_RATE = 0.1
+TAU = 0.3
+N_ENVS = 2
+STEPS_PER_ENV = 24
+N_STEPS = N_ENVS * STEPS_PER_ENV
+BATCH_SIZE = 40
+TINY_POLICY = {"net_arch": [5], "activation_fn": torch.nn.Tanh, "optimizer_class": torch.optim.SGD}
+
+
+@dataclass(frozen=True)
+class Update:
+    """One call of ``train()``, seen from outside.
+
+    :param rows: the steps of the experience that it drew from the replay buffer, if it has one
+    """
+
+    before: Weights
+    after: Weights
+    noise: RecordedNoise
+    rows: Array
+
+    def trial(self, reference: Callable[[Allowed], Weights], **figures: float) -> Trial:
+        """:param reference: the weights that the update should have left"""
+        return Trial(
+            changes(self.before, self.after), lambda allowed: changes(self.before, reference(allowed)), figures
+        )
+
+
+class Bench:
+    """:param scale: of the rewards and of the weights"""
+
+    def __init__(
+        self, algorithm: Callable[..., Any], action_space: spaces.Space, seed: int, scale: float = 1.0, **settings: Any
+    ) -> None:
+        self.space = action_space
+        self.rng = np.random.default_rng(seed)
+        self._tasks = [ScriptedTask(action_space, seed, 2 * index, scale) for index in range(N_ENVS)]
+        env = DummyVecEnv([partial(lambda task: task, task) for task in self._tasks])
+        policy = TINY_POLICY | settings.pop("policy_kwargs", {})
+        policy = {name: value for name, value in policy.items() if value is not None}
+        settings = {"gamma": GAMMA, "learning_rate": LEARNING_RATE, "policy_kwargs": policy} | settings
+        self.model = algorithm("MlpPolicy", env, seed=seed, device="cpu", **settings)
+        self.model.set_logger(Logger(folder=None, output_formats=[]))
+        #: What an update may change, by name.
+        self.parameters: dict[str, torch.Tensor] = dict(self.model.policy.named_parameters())
+        # Initial weights hide errors: targets equal their networks, and policies are nearly uniform.
+        self.assign({name: 0.5 * scale * self.rng.normal(size=value.shape) for name, value in self.weights().items()})
+
+    def weights(self) -> Weights:
+        return {name: as_array(parameter) for name, parameter in self.parameters.items()}
+
+    def assign(self, weights: Weights) -> None:
+        for name, value in weights.items():
+            self.parameters[name].detach().copy_(torch.as_tensor(value))
+
+    def drift(self, size: float) -> None:
+        """Move away from the weights that collected the data, as earlier epochs would."""
+        self.assign({name: value + size * self.rng.normal(size=value.shape) for name, value in self.weights().items()})
+
+    def collect(self) -> Experience:
+        """Fill the model's buffer through its own ``learn()``, and keep the weights as they are."""
+        weights = self.weights()
+        with mock.patch.object(self.model, "train"):
+            self.model.learn(N_STEPS)
+        self.assign(weights)  # DQN copies to its target network while it collects.
+        return self.experience()
+
+    def experience(self) -> Experience:
+        return recorded(self._tasks)
+
+    def train(self) -> Update:
+        """An on-policy update."""
+        before = self.weights()
+        with RecordedNoise() as noise:
+            self.model.train()
+        return Update(before, self.weights(), noise, np.arange(0))
+
+    def train_on_replay(self, batch_size: int = BATCH_SIZE) -> Update:
+        """One off-policy gradient step. Of the sampled batch, only the observations are read, to name its rows."""
+        before, buffer, batches = self.weights(), self.model.replay_buffer, []
+
+        def sample(*args: Any, _sample: Callable[..., Any] = buffer.sample, **kwargs: Any) -> Any:
+            batches.append(_sample(*args, **kwargs))
+            return batches[-1]
+
+        with mock.patch.object(buffer, "sample", sample), RecordedNoise() as noise:
+            self.model.train(gradient_steps=1, batch_size=batch_size)
+        (batch,) = batches
+        return Update(before, self.weights(), noise, self.experience().find(as_array(batch.observations)))
+
+
+def replay_bench(algorithm: Callable[..., Any], space: spaces.Space, seed: int, **settings: Any) -> Bench:
+    """A bench whose replay buffer holds random actions."""
+    bench = Bench(algorithm, space, seed, **{"buffer_size": 200, "learning_starts": N_STEPS, "tau": TAU} | settings)
+    bench.collect()
+    return bench
+
+
+def unit_actions(actions: Array, space: Any) -> Array:
+    """Off-policy critics see a Box as [−1, 1]."""
+    return 2 * (actions - space.low) / (space.high - space.low) - 1
