@@ -1,6 +1,7 @@
 """``sb3-ext compare``."""
 
 import argparse
+import io
 import os
 import sys
 from dataclasses import fields
@@ -25,6 +26,8 @@ def main(argv: list[str]) -> int:
     arguments = vars(_parser().parse_args(argv))
     # As under `python -m`, a module in the working directory can hold envs and wrappers.
     sys.path.append(os.getcwd())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A log file's encoding may lack a label's letters.
     try:
         return _report(arguments) if "report" in arguments else _compare(arguments)
     except StudyError as error:

@@ -1,5 +1,6 @@
 """What a user asks for."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ from sb3_ext.compare.errors import StudyError, unknown_name
 from sb3_ext.compare.values import Settings, plain_settings, whole_number
 
 MAX_LABEL_LENGTH = 60
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _RESERVED_PARAMS = {
     "n_timesteps": "all algorithms share one budget, so set timesteps instead",
     "checkpoint_dir": "the runs would resume from each other's checkpoints",
@@ -33,7 +35,7 @@ class Variant:
     def __post_init__(self) -> None:
         self.algo = str(self.algo).strip().lower()
         self.label = str(self.label).strip() or self.algo
-        if not self.label.isprintable() or len(self.label) > MAX_LABEL_LENGTH:
+        if _CONTROL_CHARACTER.search(self.label) or len(self.label) > MAX_LABEL_LENGTH:
             raise StudyError(f"a label is one line of at most {MAX_LABEL_LENGTH} characters, not {self.label!r}")
         self.params = _overrides(f"params of {self.label}", self.params)
         if self.settings is not None:

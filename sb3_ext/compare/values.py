@@ -11,7 +11,8 @@ from sb3_ext.compare.errors import StudyError
 Settings = dict[str, Any]
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_DECIMAL_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
+_EXPONENT_FORM = re.compile(rf"{_DECIMAL_FORM.pattern}[eE][-+]?\d+")
 
 
 def whole_number(name: str, value: object, minimum: int = 1) -> int:
@@ -59,12 +60,15 @@ def plain_settings(name: str, settings: object) -> Settings:
             f"{name} must be plain data ({error}); write objects as strings, as RL Zoo's YAML does: "
             'policy_kwargs: "dict(activation_fn=nn.ReLU)"'
         ) from None
-    return {key: int(value) if _is_a_count(value) else value for key, value in plain.items()}
+    return {key: _as_hyperparameter(value) for key, value in plain.items()}
 
 
-def _is_a_count(value: object) -> bool:
-    """``buffer_size: 1e5`` is read as a float, which SB3 cannot take for a size."""
-    return isinstance(value, float) and value.is_integer() and 100 <= value < 2**53
+def _as_hyperparameter(value: object) -> object:
+    if isinstance(value, str) and _DECIMAL_FORM.fullmatch(value):
+        return float(value) if "." in value else int(value)
+    if isinstance(value, float) and value.is_integer() and 100 <= value < 2**53:
+        return int(value)  # SB3 cannot take buffer_size: 1e5 as a float.
+    return value
 
 
 def _with_numbers(value: Any) -> Any:

@@ -8,13 +8,13 @@ from sb3_ext.compare.values import parse_settings
 FILE = """\
 algos:
   - ppo
-  - {algo: dqn, label: größer, params: {learning_rate: 1e-3, buffer_size: 1e4}}
+  - {algo: dqn, label: größer, params: {learning_rate: 1e-3, buffer_size: 1e4, tau: "0.5"}}
 envs: CartPole-v1
 timesteps: 1e5
 eval-points: 4
 """
 AS_PYTHON = Study(
-    ["ppo", Variant("dqn", "größer", {"learning_rate": 0.001, "buffer_size": 10_000})],
+    ["ppo", Variant("dqn", "größer", {"learning_rate": 0.001, "buffer_size": 10_000, "tau": 0.5})],
     ["CartPole-v1"],
     timesteps=100_000,
     eval_points=4,

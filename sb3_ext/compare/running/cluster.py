@@ -1,6 +1,7 @@
 """Runs jobs on a Dask cluster, whose scheduler gives a lost worker's runs to another."""
 
 import multiprocessing
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
@@ -80,6 +81,8 @@ def _run_on_worker(job: Job, topic: str, key: str) -> Outcome:
         return task is None or task.state == "cancelled" or worker.status in (Status.closing, Status.closed)
 
     outcome = run_isolated(job, lambda steps: worker.log_event(topic, (key, steps)), is_cancelled)
+    if isinstance(outcome.result, Failure):
+        time.sleep(1)  # A batch system signals all processes at once, and the run may go before the worker notices.
     if is_cancelled():
         raise Reschedule  # A worker that shuts down is no fault of the run.
     return outcome

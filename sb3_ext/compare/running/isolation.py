@@ -102,8 +102,8 @@ def _sudden_death(exit_code: int, log: bytes) -> Failure:
 
 
 def _child_main(job: Job, folder: Path, sender: Connection) -> None:
-    # Ctrl-C is for the parent, which then ends its children.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # On Ctrl-C the parent ends this process. SIG_IGN would pass on to a simulator that the env starts.
+    signal.signal(signal.SIGINT, lambda *_: None)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with (folder / LOG).open("wb") as log:
         os.dup2(log.fileno(), 1)
