@@ -114,5 +114,5 @@ def _parser() -> argparse.ArgumentParser:
     add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
     add("--device", help="the PyTorch device of every run (default: cpu)")
     add("--report", metavar="FOLDER", help="only write this study's report again")
-    add("-q", "--quiet", action="store_true", help="print errors only")
+    add("-q", "--quiet", action="store_true", help="print no progress and no tables")
     return parser

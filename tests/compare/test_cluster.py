@@ -5,10 +5,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
+from distributed import Client
 
 from sb3_ext.compare import compare
 from tests.compare.support import has_ended, small_study, wait_for, waiting_pids
@@ -71,3 +73,9 @@ def test_a_killed_worker_costs_no_run_and_changes_no_result(cluster, tmp_path):
     for run, curve in remote.curves.items():
         assert (curve.greedy, curve.sampled) == (local.curves[run].greedy, local.curves[run].sampled)
     assert len(list((tmp_path / "remote").rglob("Guess-v0.zip"))) == 4
+
+    with Client(address, set_as_default=False) as client:
+        assert (
+            len(compare(replace(study, seeds=5), tmp_path / "remote", scheduler=client, quiet=True).record.curves) == 5
+        )
+        assert client.status == "running"
