@@ -1,0 +1,78 @@
+"""Steps a ``torch.optim.Adam`` without its Python overhead, on the optimiser's own state."""
+
+import torch
+from torch import Tensor
+
+from sb3_ext.engine.torch_private import fused_adam_, fused_adamw_, has_step_hooks
+
+
+def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
+    if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW) or len(optimizer.param_groups) != 1:
+        return False
+    group = optimizer.param_groups[0]
+    customised = group["amsgrad"] or group["maximize"] or has_step_hooks(optimizer) or "step" in vars(optimizer)
+    return not customised
+
+
+class AdamState:
+    """Adam's moments for the parameters that get a gradient. ``optimizer.state`` holds the same tensors."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, parameters: list[Tensor]) -> None:
+        self.source, self.group, self.parameters = optimizer.state, optimizer.param_groups[0], parameters
+        states = [optimizer.state[parameter] for parameter in parameters]
+        self.counts = torch.tensor([float(state.get("step", 0)) for state in states], device=parameters[0].device)
+        self.steps = list(self.counts)
+        for parameter, state, step in zip(parameters, states, self.steps, strict=True):
+            state["step"] = step
+            for moment in ("exp_avg", "exp_avg_sq"):
+                # Copied, since load_state_dict may share them with the model that they came from.
+                state[moment] = torch.empty_like(parameter).copy_(state.get(moment, 0.0))
+        self.means = [state["exp_avg"] for state in states]
+        self.squares = [state["exp_avg_sq"] for state in states]
+
+    def constants(self) -> tuple[float, float, float, float, bool]:
+        group = self.group
+        return (*group["betas"], group["eps"], group["weight_decay"], group.get("decoupled_weight_decay", False))
+
+    def fused_step(self, gradients: list[Tensor], divisor: Tensor | None, failed: Tensor | None = None) -> None:
+        """One call of torch's fused kernel on ``gradients / divisor``, which does nothing if ``failed`` is 1."""
+        beta1, beta2, eps, weight_decay, decoupled = self.constants()
+        self.counts.add_(1 if failed is None else 1 - failed)
+        (fused_adamw_ if decoupled else fused_adam_)(
+            self.parameters,
+            gradients,
+            self.means,
+            self.squares,
+            [],
+            self.steps,
+            lr=self.group["lr"],
+            beta1=beta1,
+            beta2=beta2,
+            weight_decay=weight_decay,
+            eps=eps,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=divisor,
+            found_inf=failed,
+        )
+
+    def traced_step(self, gradients: list[Tensor], divisor: Tensor | None, failed: Tensor, rate: Tensor) -> None:
+        """The same step in elementary operations, which the compiler fuses with the rest of the update."""
+        beta1, beta2, eps, weight_decay, decoupled = self.constants()
+        counts = self.counts.add_(1 - failed).double()
+        step_sizes = (rate / (1 - beta1**counts)).float()
+        corrections = (1 - beta2**counts).rsqrt().float()
+        scale = 1.0 if divisor is None else 1 / divisor
+        healthy = failed == 0
+        tensors = zip(self.parameters, gradients, self.means, self.squares, strict=True)
+        for index, (parameter, gradient, mean, square) in enumerate(tensors):
+            gradient, decayed = gradient * scale, parameter
+            if weight_decay and decoupled:
+                decayed = parameter * (1 - rate * weight_decay)
+            elif weight_decay:
+                gradient = gradient + weight_decay * parameter
+            new_mean = beta1 * mean + (1 - beta1) * gradient
+            new_square = beta2 * square + (1 - beta2) * gradient * gradient
+            stepped = decayed - step_sizes[index] * new_mean / (new_square.sqrt() * corrections[index] + eps)
+            for old, new in ((parameter, stepped), (mean, new_mean), (square, new_square)):
+                old.copy_(torch.where(healthy, new, old))

@@ -1,0 +1,77 @@
+"""Every use of torch's private interfaces. When a torch release breaks the package, look here first."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+from torch.fx import GraphModule
+
+foreach_norm = torch._foreach_norm
+foreach_lerp_ = torch._foreach_lerp_
+fused_adam_ = torch._fused_adam_
+fused_adamw_ = torch._fused_adamw_
+
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``F.linear`` through oneDNN, with no gradient."""
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+
+
+def children(module: nn.Module) -> Iterable[Any]:
+    """The submodules in order, repeats included, without the cost of ``Module.__getattr__``."""
+    return module._modules.values()
+
+
+def own_parameters(module: nn.Module) -> dict[str, Any]:
+    return module._parameters
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
+def trace(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> GraphModule:
+    """Run ``function`` for real and record its operations, those of backward passes included."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(function)(*inputs)
+    for node in graph.graph.nodes:
+        node.meta.clear()  # Inductor refuses the placeholders of a trace that ran on real tensors.
+    return graph
+
+
+def build_library(graph: GraphModule, inputs: list[Tensor], path: Path) -> None:
+    """Compile ``graph`` with AOTInductor into a shared library that updates its inputs in place."""
+    from torch._inductor import aot_compile, ir, lowering, mkldnn_ir
+
+    def lower_linear(*arguments: Any) -> Any:
+        # Inductor's own lowering insists on constant weights.
+        node = mkldnn_ir.LinearUnary.create(*arguments)
+        return ir.TensorBox.create(node)
+
+    lowerings = {torch.ops.mkldnn._linear_pointwise.default: lower_linear} if HAS_ONEDNN else {}
+    options = {
+        "aot_inductor.output_path": str(path),
+        "cpp.threads": torch.get_num_threads(),
+        "fallback_random": True,
+    }
+    with mock.patch.dict(lowering.lowerings, lowerings), torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        aot_compile(graph, tuple(tensor.detach() for tensor in inputs), options=options)
+
+
+def load_library(path: Path) -> Callable[[list[Tensor]], list[Tensor]]:
+    runner: Any = torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1)  # type: ignore[call-arg]
+    return runner.run

@@ -1,0 +1,86 @@
+"""Every formula of the package, as a pure function of tensors."""
+
+from sb3_ext.functional.distributional import (
+    categorical_cross_entropy,
+    cosine_features,
+    project_onto_support,
+    quantile_huber_loss,
+    quantile_midpoints,
+)
+from sb3_ext.functional.noise import factorised_noise, noisy_linear
+from sb3_ext.functional.policy_gradient import (
+    adapt_kl_coef,
+    clipped_values,
+    discounted_returns,
+    penalized_surrogate,
+    standardize,
+)
+from sb3_ext.functional.probability import (
+    bernoulli_log_probs,
+    categorical_entropy,
+    categorical_kl,
+    gaussian_entropy,
+    gaussian_kl,
+    gaussian_log_prob,
+    state_dependent_log_std,
+    state_dependent_noise,
+    tanh_log_jacobian,
+)
+from sb3_ext.functional.soft import (
+    boltzmann_log_policy,
+    effective_sample_size,
+    importance_soft_value,
+    mixture_proposal,
+    munchausen_bonus,
+    soft_value,
+    stein_direction,
+    temperature_loss,
+)
+from sb3_ext.functional.values import (
+    Scalar,
+    dueling_max,
+    dueling_mean,
+    greedy_policy,
+    select_actions,
+    td_target,
+    weighted_mean,
+)
+
+__all__ = [
+    "Scalar",
+    "adapt_kl_coef",
+    "bernoulli_log_probs",
+    "boltzmann_log_policy",
+    "categorical_cross_entropy",
+    "categorical_entropy",
+    "categorical_kl",
+    "clipped_values",
+    "cosine_features",
+    "discounted_returns",
+    "dueling_max",
+    "dueling_mean",
+    "effective_sample_size",
+    "factorised_noise",
+    "gaussian_entropy",
+    "gaussian_kl",
+    "gaussian_log_prob",
+    "greedy_policy",
+    "importance_soft_value",
+    "mixture_proposal",
+    "munchausen_bonus",
+    "noisy_linear",
+    "penalized_surrogate",
+    "project_onto_support",
+    "quantile_huber_loss",
+    "quantile_midpoints",
+    "select_actions",
+    "soft_value",
+    "standardize",
+    "state_dependent_log_std",
+    "state_dependent_noise",
+    "stein_direction",
+    "tanh_log_jacobian",
+    "td_target",
+    "temperature_loss",
+    "weighted_mean",
+]

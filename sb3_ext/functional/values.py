@@ -1,0 +1,65 @@
+"""Action values and temporal-difference targets."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+# A coefficient is a float when run eagerly and a 0-d tensor in a compiled step.
+Scalar = Tensor | float
+
+
+def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    """y = r + γᵐ V′. The discount is zero at a termination. The arguments broadcast."""
+    return torch.addcmul(rewards, discounts, next_values)
+
+
+def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
+    """(1/B) Σᵢ wᵢ ℓᵢ.
+
+    :param losses: ``[batch]``
+    :param weights: ``[batch]``
+    """
+    return torch.dot(losses, weights) / losses.shape[0]
+
+
+def select_actions(values: Tensor, actions: Tensor) -> Tensor:
+    """The entry, or the atoms, of one action per row.
+
+    :param values: ``[batch, actions]`` or ``[batch, actions, atoms]``
+    :param actions: ``[batch]``, integer
+    :return: ``[batch]`` or ``[batch, atoms]``
+    """
+    index = actions.unsqueeze(1) if values.dim() == 2 else actions.view(-1, 1, 1).expand(-1, 1, values.shape[2])
+    return values.gather(1, index).squeeze(1)
+
+
+def greedy_policy(q_values: Tensor) -> Tensor:
+    """π(a) = 1 for a = argmax Q, else 0.
+
+    :param q_values: ``[batch, actions]``
+    :return: ``[batch, actions]``
+    """
+    return torch.zeros_like(q_values).scatter_(1, q_values.argmax(1, keepdim=True), 1.0)
+
+
+def dueling_mean(value: Tensor, advantages: Tensor) -> Tensor:
+    """Q = V + A − mean A, per atom if there are atoms.
+
+    :param value: ``[batch, 1]`` or ``[batch, 1, atoms]``
+    :param advantages: ``[batch, actions]`` or ``[batch, actions, atoms]``
+    """
+    return advantages + (value - advantages.mean(1, keepdim=True))
+
+
+def dueling_max(value: Tensor, advantages: Tensor, expectation: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    """Q = V + A − max A. With atoms, max A is the atoms of the action whose V + A has the best expectation.
+
+    :param value: ``[batch, 1]`` or ``[batch, 1, atoms]``
+    :param advantages: ``[batch, actions]`` or ``[batch, actions, atoms]``
+    :param expectation: maps ``[batch, actions, atoms]`` to ``[batch, actions]``; None for scalars
+    """
+    if expectation is None:
+        return advantages + (value - advantages.max(1, keepdim=True).values)
+    uncentred = value + advantages
+    return uncentred - select_actions(advantages, expectation(uncentred.detach()).argmax(1)).unsqueeze(1)
