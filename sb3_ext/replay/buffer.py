@@ -1,0 +1,285 @@
+"""A uniform replay buffer with n-step returns, which stores each frame once."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numba import njit
+from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor
+
+from sb3_ext.replay.frames import FrameStore, Stacking, bytes_per_transition, find_stacking
+
+Observations = np.ndarray | dict[str, np.ndarray]
+# Stands for the only array of a space that is not a Dict.
+WHOLE = ""
+COLUMNS = ("actions", "rewards", "dones", "timeouts", "continues")
+
+
+class ReplaySamples(NamedTuple):
+    """SB3's samples, with importance weights and the indices to hand back with new priorities."""
+
+    observations: PyTorchObs
+    actions: Tensor
+    next_observations: PyTorchObs
+    dones: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    weights: Tensor
+    indices: np.ndarray
+
+
+class CompactReplayBuffer(ReplayBuffer):
+    """Takes the arguments of SB3's ``ReplayBuffer``, for array and Dict observations alike.
+
+    A transition's index is ``row * n_envs + env``. An n-step window ends at an episode's end, at the newest row, at a
+    ``cut()``, and wherever an observation is not the previous row's next observation.
+
+    :param optimize_memory_usage: has no effect, since observations are always stored once
+    :param n_steps: the most rewards that a sample sums
+    :param gamma: the discount of that sum
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        n_steps: int = 1,
+        gamma: float = 0.99,
+    ) -> None:
+        for name, count in (("buffer_size", buffer_size), ("n_envs", n_envs), ("n_steps", n_steps)):
+            if not (count >= 1 and count == int(count)):
+                raise ValueError(f"{name} must be a whole number, at least 1, not {count!r}.")
+        if not 0 <= gamma <= 1:
+            raise ValueError(f"gamma must be in [0, 1], not {gamma!r}.")
+        BaseBuffer.__init__(self, max(int(buffer_size) // n_envs, 1), observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage = optimize_memory_usage
+        self.handle_timeout_termination = handle_timeout_termination
+        self.n_steps, self.gamma = int(n_steps), gamma
+        self.rng = np.random.default_rng(np.random.get_state()[1])  # type: ignore[index]
+        self._is_dict = isinstance(observation_space, spaces.Dict)
+        self._on_cpu = self.device.type == "cpu"
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        shape = (self.buffer_size, self.n_envs)
+        self.actions = np.zeros((*shape, self.action_dim), self._maybe_cast_dtype(self.action_space.dtype))
+        self.rewards = np.zeros(shape, np.float32)
+        self.dones = np.zeros(shape, np.float32)
+        self.timeouts = np.zeros(shape, np.float32)
+        # Whether the next row holds the same episode's next step.
+        self.continues = np.zeros(shape, bool)
+        self._open = np.zeros(self.n_envs, bool)
+        self._stores: dict[str, FrameStore] = {}
+
+    def cut(self) -> None:
+        """Keep n-step windows from joining what is added next to what is stored."""
+        self._open[:] = False
+
+    def add(  # type: ignore[override]
+        self,
+        obs: Observations,
+        next_obs: Observations,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        row, follows = self.pos, self._open
+        previous = (row - 1) % self.buffer_size if row or self.full else -1
+        arrays, next_arrays = self._by_key(obs), self._by_key(next_obs)
+        if not self._stores:
+            self._allocate({key: find_stacking(*pair) for key, pair in self._shaped(obs, next_obs).items()})
+        for key, store in self._stores.items():
+            store.add(row * self.n_envs, previous * self.n_envs, self.full, arrays[key], next_arrays[key], follows)
+        self.continues[previous] = follows
+        self.continues[row] = False
+        self.actions[row] = np.asarray(action).reshape(self.n_envs, self.action_dim)
+        self.rewards[row] = reward
+        self.dones[row] = done
+        if self.handle_timeout_termination:
+            self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
+        np.logical_not(done, out=follows)
+        self.pos = (row + 1) % self.buffer_size
+        self.full = self.full or self.pos == 0
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplaySamples:  # type: ignore[override]
+        indices = (self.rng.random(batch_size) * self._count_for_sampling()).astype(np.int64)
+        return self.transitions(indices, env)
+
+    def transitions(
+        self, indices: np.ndarray, env: VecNormalize | None = None, weights: np.ndarray | None = None
+    ) -> ReplaySamples:
+        """The n-step transitions that start at ``indices``, normalised by ``env`` if there is one."""
+        indices = np.asarray(indices, np.int64)
+        last, _, rewards, returns, discounts, dones = self._windows(indices)
+        if env is not None:
+            # Each reward is clipped on its own, as the agent saw it.
+            powers = self.gamma ** np.arange(self.n_steps, dtype=np.float32)[:, None]
+            returns = env.normalize_reward(rewards) @ powers
+        to_tensor = self._converter()
+        return ReplaySamples(
+            self._tensors(indices, False, env),
+            to_tensor(self.actions.reshape(-1, self.action_dim).take(indices, 0)),
+            self._tensors(last, True, env),
+            to_tensor(dones),
+            to_tensor(returns),
+            to_tensor(discounts),
+            torch.ones(len(indices), 1, device=self.device) if weights is None else to_tensor(weights),
+            indices,
+        )
+
+    def passed_through(self, indices: np.ndarray, env: VecNormalize | None = None) -> tuple[PyTorchObs, Tensor]:
+        """The states strictly inside each n-step window.
+
+        :return: observations ``[batch · (n − 1), ...]``, and ``[batch, n − 1]`` holding γⁱ, or 0 past the window's end
+        """
+        offsets = np.arange(1, self.n_steps)
+        inside = offsets < self._windows(indices)[1][:, None]
+        slots = (indices[:, None] + offsets * inside * self.n_envs) % self.rewards.size
+        discounts = (inside * self.gamma**offsets).astype(np.float32)
+        return self._tensors(slots.ravel(), False, env), self._converter()(discounts)
+
+    @property
+    def observations(self) -> Observations:  # type: ignore[override]
+        """A copy of the filled rows' observations, ``[rows, n_envs, ...]``."""
+        return self._all_rows(following=False)
+
+    @property
+    def next_observations(self) -> Observations:  # type: ignore[override]
+        """A copy of the filled rows' next observations, ``[rows, n_envs, ...]``."""
+        return self._all_rows(following=True)
+
+    @property
+    def nbytes(self) -> int:
+        """Memory in use for observations, plus the other columns at their full size."""
+        columns = sum(getattr(self, name).nbytes for name in COLUMNS)
+        return columns + sum(store.nbytes for store in self._stores.values())
+
+    def bytes_per_transition(self, obs: Observations, next_obs: Observations) -> int:
+        """What one more transition like these costs."""
+        columns = sum(getattr(self, name)[0, 0].nbytes for name in COLUMNS)
+        return columns + sum(bytes_per_transition(*pair) for pair in self._shaped(obs, next_obs).values())
+
+    def state_dict(self) -> dict[str, Any]:
+        """The filled rows, oldest first, as plain data."""
+        slots = self._slots_by_age()
+        state = {name: getattr(self, name)[slots[:: self.n_envs] // self.n_envs] for name in COLUMNS}
+        return state | {"frames": {key: store.state(slots) for key, store in self._stores.items()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Replace the contents. What is added next starts new n-step windows."""
+        rows = len(state["rewards"])
+        self.require_room(rows)
+        self.reset()
+        for name in COLUMNS:
+            getattr(self, name)[:rows] = state[name]
+        self._allocate({key: Stacking(*frames["stacking"]) for key, frames in state["frames"].items()})
+        for key, store in self._stores.items():
+            store.restore(state["frames"][key])
+        self.pos, self.full = rows % self.buffer_size, rows == self.buffer_size
+
+    def require_room(self, rows: int) -> None:
+        """Refuse saved rows that would not all fit."""
+        if rows > self.buffer_size:
+            held, room = rows * self.n_envs, self.buffer_size * self.n_envs
+            raise ValueError(f"The saved replay buffer holds {held:,} transitions, but buffer_size is {room:,}.")
+
+    def _slots_by_age(self) -> np.ndarray:
+        return np.roll(np.arange(self.size() * self.n_envs), -self.pos * self.n_envs)
+
+    def _count_for_sampling(self) -> int:
+        if not (count := self.size() * self.n_envs):
+            raise ValueError("Cannot sample from an empty replay buffer.")
+        return count
+
+    def _by_key(self, value: Any) -> Any:
+        return value if self._is_dict else {WHOLE: value}
+
+    def _shaped(self, obs: Observations, next_obs: Observations) -> dict[str, list[np.ndarray]]:
+        """Both observations of each key, in the space's type and ``[n_envs, ...]``."""
+        dtypes = {key: space.dtype for key, space in self._by_key(self.observation_space).items()}
+        return {
+            key: [np.asarray(self._by_key(o)[key], dtypes[key]).reshape(self.n_envs, *shape) for o in (obs, next_obs)]
+            for key, shape in self._by_key(self.obs_shape).items()
+        }
+
+    def _allocate(self, stackings: dict[str, Stacking]) -> None:
+        shapes, subspaces = self._by_key(self.obs_shape), self._by_key(self.observation_space)
+        self._stores = {
+            key: FrameStore(self.rewards.size, shapes[key], subspaces[key].dtype, stacking)
+            for key, stacking in stackings.items()
+        }
+
+    def _windows(self, indices: np.ndarray) -> tuple[np.ndarray, ...]:
+        columns = self.rewards, self.dones, self.timeouts, self.continues
+        return _walk_windows(indices, self.size(), *columns, self.n_steps, float(self.gamma))
+
+    def _converter(self) -> Callable[[np.ndarray], Tensor]:
+        return torch.from_numpy if self._on_cpu else self._to_device
+
+    def _to_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
+
+    def _tensors(self, slots: np.ndarray, following: bool, env: VecNormalize | None) -> PyTorchObs:
+        to_tensor = self._converter()
+        if not self._is_dict:
+            return to_tensor(self._normalize_obs(self._stores[WHOLE].get(slots, following), env))  # type: ignore[arg-type]
+        arrays: Any = self._normalize_obs(
+            {key: store.get(slots, following) for key, store in self._stores.items()}, env
+        )
+        return {key: to_tensor(array) for key, array in arrays.items()}
+
+    def _all_rows(self, following: bool) -> Observations:
+        slots, arrays = np.arange(self.size() * self.n_envs), {}
+        for key, shape in self._by_key(self.obs_shape).items():
+            flat = self._stores[key].get(slots, following) if self._stores else np.empty(0)
+            arrays[key] = flat.reshape(self.size(), self.n_envs, *shape)
+            arrays[key].flags.writeable = False  # A write to the copy would be lost without a word.
+        return arrays if self._is_dict else arrays[WHOLE]
+
+
+@njit(cache=True)
+def _walk_windows(
+    indices: np.ndarray,
+    filled_rows: int,
+    rewards: np.ndarray,
+    dones: np.ndarray,
+    timeouts: np.ndarray,
+    continues: np.ndarray,
+    n_steps: int,
+    gamma: float,
+) -> tuple[np.ndarray, ...]:
+    """For each window: its last index, its length, its rewards, Σ γⁱ rᵢ, γᵐ, and whether it ends in a termination."""
+    n_envs, size, batch = rewards.shape[1], rewards.size, len(indices)
+    rewards, dones, timeouts, continues = rewards.ravel(), dones.ravel(), timeouts.ravel(), continues.ravel()
+    last, lengths = np.empty(batch, np.int64), np.empty(batch, np.int64)
+    seen = np.zeros((batch, n_steps), np.float32)
+    returns, discounts = np.empty((batch, 1), np.float32), np.empty((batch, 1), np.float32)
+    terminated = np.empty((batch, 1), np.float32)
+    for sample in range(batch):
+        index, total, discount, length = indices[sample], 0.0, 1.0, 0
+        if not 0 <= index < filled_rows * n_envs:
+            raise IndexError("No transition is stored at this index.")
+        while True:
+            seen[sample, length] = rewards[index]
+            total += discount * rewards[index]
+            discount *= gamma
+            length += 1
+            if length == n_steps or not continues[index]:
+                break
+            index = (index + n_envs) % size
+        last[sample], lengths[sample], returns[sample, 0], discounts[sample, 0] = index, length, total, discount
+        terminated[sample, 0] = 1 - timeouts[index] if dones[index] else 0
+    return last, lengths, seen, returns, discounts, terminated

@@ -1,0 +1,214 @@
+"""Stores observations so that each one, and each frame of a stack, is held once.
+
+A transition refers to its frames by number. Two frames share a number only if their bytes are equal, so the store is
+lossless whatever it is given, and a wrong guess at the stacking costs only memory.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from numba import njit
+
+# Smaller frames gain nothing from being shared, since each costs eight bytes of references.
+MIN_FRAME_BYTES = 32
+# Room for the extra frames at the starts of episodes. Memory that is never written is never committed.
+HEADROOM = 1.1
+CHUNK_BYTES = 2**26
+
+
+class Stacking(NamedTuple):
+    """An observation seen as ``[outer, frames, inner]``; ``outer`` is 1 when frames lie along the first axis."""
+
+    outer: int
+    frames: int
+
+
+def find_stacking(observations: np.ndarray, next_observations: np.ndarray) -> Stacking:
+    """The finest split under which each next observation is its predecessor shifted by one frame."""
+    n_envs, *shape = observations.shape
+    for outer, length in ((1, shape[0]), (math.prod(shape[:-1]), shape[-1])) if shape else ():
+        for frames in range(min(length, observations[0].nbytes // MIN_FRAME_BYTES), 1, -1):
+            if length % frames == 0:
+                old, new = (array.reshape(n_envs, outer, frames, -1) for array in (observations, next_observations))
+                if np.array_equal(old[:, :, 1:], new[:, :, :-1]):
+                    return Stacking(outer, frames)
+    return Stacking(1, 1)
+
+
+def bytes_per_transition(observations: np.ndarray, next_observations: np.ndarray) -> int:
+    frames = find_stacking(observations, next_observations).frames
+    return observations[0].nbytes // frames + 8 * frames + 8
+
+
+class FrameStore:
+    """The observations and next observations of ``capacity`` transitions, for one array-valued space."""
+
+    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: Any, stacking: Stacking) -> None:
+        self.shape, self.dtype, self.stacking = shape, np.dtype(dtype), stacking
+        # For each transition: the frames of its observation, then of its next observation.
+        self.numbers = np.zeros((capacity, 2, stacking.frames), np.int32)
+        frame_bytes = math.prod(shape) * self.dtype.itemsize // stacking.frames
+        size = min(int(capacity * HEADROOM), int(psutil.virtual_memory().total * 0.9) // frame_bytes)
+        self.pool = np.empty((size, frame_bytes), np.uint8)
+        self.references = np.zeros(size, np.int32)
+        self.free = np.empty(size, np.int32)
+        self.n_used = self.n_free = 0
+
+    def add(
+        self,
+        slot: int,
+        previous: int,
+        overwrite: bool,
+        observations: np.ndarray,
+        next_observations: np.ndarray,
+        follows: np.ndarray,
+    ) -> None:
+        """Store one transition per env from ``slot`` on.
+
+        :param previous: the first slot of the preceding step, or -1
+        :param follows: cleared for each env whose observation is not that step's next observation
+        """
+        self._reserve(self.n_used - self.n_free + 2 * self.stacking.frames * len(follows))
+        frames = self._as_frames(observations), self._as_frames(next_observations)
+        pool = self.pool, self.references, self.free, self.n_used, self.n_free
+        self.n_used, self.n_free = _add(self.numbers, slot, previous, overwrite, *frames, follows, *pool)
+
+    def get(self, slots: np.ndarray, following: bool = False) -> np.ndarray:
+        """The observations at ``slots``, or their next observations."""
+        frames = _gather(self.pool, self.numbers, slots, int(following)).view(self.dtype)
+        if self.stacking.outer > 1:
+            frames = frames.reshape(len(slots), self.stacking.frames, self.stacking.outer, -1).swapaxes(1, 2)
+        return frames.reshape(len(slots), *self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """Memory written to so far, counting the index as whole."""
+        return self.n_used * (self.pool.shape[1] + 8) + self.numbers.nbytes
+
+    def state(self, slots: np.ndarray) -> dict[str, Any]:
+        """The transitions at ``slots``, as plain data. Frames come in chunks so that loading can free as it copies."""
+        rows = max(CHUNK_BYTES // self.pool.shape[1], 1)
+        chunks = [self.pool[start : min(start + rows, self.n_used)] for start in range(0, self.n_used, rows)]
+        return {"stacking": tuple(self.stacking), "numbers": self.numbers[slots], "chunks": chunks}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Fill an empty store's first slots from ``state``, consuming its chunks."""
+        numbers, chunks = state["numbers"], state["chunks"]
+        n_frames = sum(map(len, chunks))
+        if not 0 <= numbers.min() <= numbers.max() < n_frames:
+            raise ValueError("The replay buffer is damaged: it refers to frames that it does not hold.")
+        self._reserve(n_frames)
+        while chunks:
+            chunk = chunks.pop(0)
+            self.pool[self.n_used : self.n_used + len(chunk)] = chunk
+            self.n_used += len(chunk)
+        self.numbers[: len(numbers)] = numbers
+        self.references[:n_frames] = np.bincount(numbers.ravel(), minlength=n_frames)
+        unused = np.flatnonzero(self.references[:n_frames] == 0)
+        self.n_free = len(unused)
+        self.free[: self.n_free] = unused
+
+    def _as_frames(self, observations: np.ndarray) -> np.ndarray:
+        outer, frames = self.stacking
+        if outer > 1:
+            observations = np.reshape(observations, (len(observations), outer, frames, -1)).swapaxes(1, 2)
+        contiguous = np.ascontiguousarray(observations, self.dtype)
+        return np.ndarray(
+            (contiguous.nbytes // (frames * self.pool.shape[1]), frames, self.pool.shape[1]), np.uint8, contiguous
+        )
+
+    def _reserve(self, size: int) -> None:
+        if size > len(self.pool):
+            size = max(size, int(len(self.pool) * 1.25))
+            self.pool, self.references, self.free = (
+                _grown(array, size, self.n_used) for array in (self.pool, self.references, self.free)
+            )
+
+
+def _grown(array: np.ndarray, size: int, used: int) -> np.ndarray:
+    grown = np.zeros((size, *array.shape[1:]), array.dtype)
+    grown[:used] = array[:used]
+    return grown
+
+
+@njit(cache=True)
+def _equal(first: np.ndarray, second: np.ndarray) -> bool:
+    difference = np.uint8(0)
+    for index in range(len(first)):
+        difference |= first[index] ^ second[index]
+    return bool(difference == 0)
+
+
+@njit(cache=True)
+def _copy(source: np.ndarray, destination: np.ndarray) -> None:
+    for index in range(len(source)):
+        destination[index] = source[index]
+
+
+@njit(cache=True)
+def _add(
+    numbers: np.ndarray,
+    slot: int,
+    previous: int,
+    overwrite: bool,
+    observations: np.ndarray,
+    next_observations: np.ndarray,
+    follows: np.ndarray,
+    pool: np.ndarray,
+    references: np.ndarray,
+    free: np.ndarray,
+    n_used: int,
+    n_free: int,
+) -> tuple[int, int]:
+    n_frames = numbers.shape[2]
+    new = np.empty((2, n_frames), np.int32)
+    for env in range(len(follows)):
+        for side in range(2):
+            for position in range(n_frames):
+                frame = next_observations[env, position] if side else observations[env, position]
+                # Where this frame would already be: in the preceding observation, or repeated as padding.
+                number = -1
+                if side == 0 and previous >= 0:
+                    number = numbers[previous + env, 1, position]
+                elif side == 1 and position + 1 < n_frames:
+                    number = new[0, position + 1]
+                if number < 0 or not _equal(pool[number], frame):
+                    follows[env] &= side == 1
+                    if position > 0 and _equal(pool[new[side, position - 1]], frame):
+                        number = new[side, position - 1]
+                    elif n_free > 0:
+                        n_free -= 1
+                        number = free[n_free]
+                        _copy(frame, pool[number])
+                    else:
+                        number, n_used = n_used, n_used + 1
+                        _copy(frame, pool[number])
+                new[side, position] = number
+                references[number] += 1
+        for side in range(2):
+            for position in range(n_frames):
+                old = numbers[slot + env, side, position]
+                numbers[slot + env, side, position] = new[side, position]
+                if overwrite:
+                    references[old] -= 1
+                    if references[old] == 0:
+                        free[n_free] = old
+                        n_free += 1
+    return n_used, n_free
+
+
+@njit(cache=True)
+def _gather(pool: np.ndarray, numbers: np.ndarray, slots: np.ndarray, side: int) -> np.ndarray:
+    n_frames = numbers.shape[2]
+    # Two passes, so that the cache misses of each overlap.
+    wanted = np.empty((len(slots), n_frames), np.int32)
+    for row in range(len(slots)):
+        for position in range(n_frames):
+            wanted[row, position] = numbers[slots[row], side, position]
+    frames = np.empty((len(slots), n_frames, pool.shape[1]), np.uint8)
+    for row in range(len(slots)):
+        for position in range(n_frames):
+            _copy(pool[wanted[row, position]], frames[row, position])
+    return frames

@@ -1,0 +1,58 @@
+"""How priorities become sampling probabilities: in proportion, or by rank."""
+
+import numpy as np
+
+from sb3_ext.replay.sum_tree import SumTree
+
+# Keeps a buffer whose priorities are all zero drawable.
+SMALLEST_MASS = 1e-150
+
+
+class ProportionalPriorities:
+    """Pᵢ ∝ pᵢ^α."""
+
+    def __init__(self, capacity: int, alpha: float) -> None:
+        self.alpha = alpha
+        self.values = np.zeros(capacity)
+        self.tree = SumTree(capacity)
+
+    def set(self, indices: np.ndarray, priorities: np.ndarray) -> None:
+        self.values[indices] = priorities
+        self.tree.set(indices, self._masses(priorities))
+
+    def prepare(self, count: int) -> None:
+        """Get ready to draw from the first ``count`` transitions."""
+
+    def _masses(self, priorities: np.ndarray) -> np.ndarray:
+        return priorities**self.alpha + SMALLEST_MASS
+
+
+class RankPriorities(ProportionalPriorities):
+    """Pᵢ ∝ rank(i)^−α, largest priority first. Equal priorities share the mass of their ranks.
+
+    All ranks are refreshed once an eighth of the priorities may have changed. Until then, a new priority takes the
+    rank that it would have had at the last refresh.
+    """
+
+    def __init__(self, capacity: int, alpha: float) -> None:
+        super().__init__(capacity, alpha)
+        self._sorted = np.zeros(0)
+        self._changes = 0
+
+    def prepare(self, count: int) -> None:
+        if self._changes * 8 < count:
+            return
+        order = np.argsort(self.values[:count])
+        self._sorted, self._changes = self.values[order], 0
+        ties = np.flatnonzero(np.diff(self._sorted, prepend=-1.0))
+        sizes = np.diff(ties, append=count)
+        masses = np.empty(count)
+        masses[order] = np.repeat(np.add.reduceat(np.arange(count, 0, -1.0) ** -self.alpha, ties) / sizes, sizes)
+        self.tree.set(np.arange(count), masses)
+
+    def _masses(self, priorities: np.ndarray) -> np.ndarray:
+        self._changes += len(priorities)
+        return (len(self._sorted) + 1.0 - self._sorted.searchsorted(priorities, side="right")) ** -self.alpha
+
+
+PRIORITY_MODES = {"proportional": ProportionalPriorities, "rank": RankPriorities}

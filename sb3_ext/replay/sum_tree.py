@@ -1,0 +1,80 @@
+"""Draws indices in proportion to their masses, in logarithmic time."""
+
+import numpy as np
+from numba import njit
+
+# Eight float64 children fill one cache line, and the tree is a third as deep as a binary one.
+FAN_OUT = 8
+
+
+class SumTree:
+    """Each parent is recomputed from its children, never adjusted, so rounding errors do not build up."""
+
+    def __init__(self, capacity: int) -> None:
+        widths = [-(-capacity // FAN_OUT) * FAN_OUT]
+        while widths[0] > FAN_OUT:
+            widths.insert(0, -(-widths[0] // FAN_OUT**2) * FAN_OUT)
+        # Level by level from the root, which is padded to a cache line like the rest.
+        self._starts = np.cumsum([0, FAN_OUT, *widths[:-1]])
+        self._nodes = _aligned_zeros(FAN_OUT + sum(widths))
+        self.capacity = capacity
+
+    @property
+    def total(self) -> float:
+        return float(self._nodes[0])
+
+    @property
+    def leaves(self) -> np.ndarray:
+        return self._nodes[self._starts[-1] :][: self.capacity]
+
+    def set(self, indices: np.ndarray, masses: np.ndarray) -> None:
+        """Where an index repeats, its last mass counts."""
+        _set(self._nodes, self._starts, indices, masses)
+
+    def find(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The leaf at each fraction in [0, 1] of the total mass, and that leaf's mass, which is never zero."""
+        return _find(self._nodes, self._starts, fractions)
+
+
+def _aligned_zeros(size: int) -> np.ndarray:
+    padded = np.zeros(size + FAN_OUT)
+    return padded[-padded.ctypes.data // 8 % FAN_OUT :][:size]
+
+
+@njit(cache=True)
+def _set(nodes: np.ndarray, starts: np.ndarray, indices: np.ndarray, masses: np.ndarray) -> None:
+    for sample in range(len(indices)):
+        nodes[starts[-1] + indices[sample]] = masses[sample]
+    shift = 0
+    for level in range(len(starts) - 1, 0, -1):
+        shift += 3
+        done = -1
+        for index in indices:
+            parent = index >> shift
+            if parent != done:
+                first, total = np.uint64(starts[level] + parent * FAN_OUT), 0.0
+                for child in range(FAN_OUT):
+                    total += nodes[first + np.uint64(child)]
+                nodes[starts[level - 1] + parent], done = total, parent
+
+
+@njit(cache=True)
+def _find(nodes: np.ndarray, starts: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    remaining = fractions * nodes[0]
+    indices = np.zeros(len(fractions), np.int64)
+    # The whole batch descends one level at a time, without branches, so that its cache misses overlap.
+    for start in starts[1:]:
+        for sample in range(len(indices)):
+            first, wanted = np.uint64(start + indices[sample] * FAN_OUT), remaining[sample]
+            chosen, skipped, passed = 0, 0.0, 0.0
+            for child in range(FAN_OUT):
+                mass = nodes[first + np.uint64(child)]
+                reached = (passed <= wanted) & (mass > 0)
+                chosen = child if reached else chosen
+                skipped = passed if reached else skipped
+                passed += mass
+            indices[sample], remaining[sample] = indices[sample] * FAN_OUT + chosen, wanted - skipped
+    masses = np.empty(len(indices))
+    for sample in range(len(indices)):
+        masses[sample] = nodes[starts[-1] + indices[sample]]
+    return indices, masses
