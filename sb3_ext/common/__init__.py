@@ -1,0 +1,1 @@
+"""What every algorithm shares: checks, acting, saving and resuming."""

@@ -1,0 +1,190 @@
+"""Settings and state as JSON and arrays, so that reading them back runs no code from the file."""
+
+import base64
+import functools
+import importlib
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common import noise
+from stable_baselines3.common.buffers import BaseBuffer
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule
+from stable_baselines3.her import GoalSelectionStrategy
+
+from sb3_ext.common.schedules import TableSchedule
+
+TAG = ":plain:"
+PICKLE = ":serialized:"  # SB3's own marker.
+LARGEST_INLINE_ARRAY = 64
+
+# Each type that is stored by its constructor's arguments: how to get them, and the constructor if not the type.
+RECIPES: dict[type, tuple[Callable[[Any], list[Any]], Callable[..., Any] | None]] = {
+    tuple: (lambda items: [list(items)], None),
+    deque: (lambda items: [list(items), items.maxlen], None),
+    torch.Tensor: (lambda tensor: [tensor.numpy(force=True)], torch.tensor),
+    spaces.Box: (lambda box: [box.low, box.high, box.shape, box.dtype], None),
+    spaces.Discrete: (
+        lambda space: [int(space.n), int(space.start), space.dtype],
+        lambda n, start, dtype: spaces.Discrete(n, start=start, **({} if dtype == np.int64 else {"dtype": dtype})),
+    ),
+    spaces.MultiDiscrete: (lambda space: [space.nvec, space.dtype, None, space.start], None),
+    spaces.MultiBinary: (lambda space: [space.n], None),
+    spaces.Dict: (lambda space: [list(space.spaces.items())], None),
+    TrainFreq: (list, None),
+    TrainFrequencyUnit: (lambda unit: [unit.value], None),
+    GoalSelectionStrategy: (lambda strategy: [strategy.value], None),
+    ConstantSchedule: (lambda schedule: [schedule.val], None),
+    LinearSchedule: (lambda schedule: [schedule.start, schedule.end, schedule.end_fraction], None),
+    TableSchedule: (lambda schedule: [schedule.values], None),
+    noise.NormalActionNoise: (lambda n: [n._mu, n._sigma, np.dtype(n._dtype)], None),
+    noise.OrnsteinUhlenbeckActionNoise: (
+        lambda n: [n._mu, n._sigma, n._theta, n._dt, n.initial_noise, np.dtype(n._dtype)],
+        None,
+    ),
+    noise.VectorizedActionNoise: (lambda n: [n.base_noise, n.n_envs], None),
+}
+CONSTRUCTORS = {kind.__name__: constructor or kind for kind, (_, constructor) in RECIPES.items()}
+# What a class stored under each key must be. Under any other key it must be a torch module, as an activation is.
+CLASS_KINDS: dict[str, type] = {
+    "policy_class": BasePolicy,
+    "features_extractor_class": BaseFeaturesExtractor,
+    "optimizer_class": torch.optim.Optimizer,
+    "replay_buffer_class": BaseBuffer,
+    "rollout_buffer_class": BaseBuffer,
+}
+
+
+class NotPlain(Exception):
+    """A value has no form as plain data."""
+
+
+class NeedsTrust(Exception):
+    """An entry can only be rebuilt by running code. The message says what else would do."""
+
+
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+class Encoder:
+    """Turns values into JSON data. Large arrays go to ``arrays``, and the data holds their positions there."""
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+
+    def entry(self, key: str, value: Any) -> Any:
+        """``value`` as plain data if it can be, and otherwise as a pickle that only a trusted load opens."""
+        try:
+            return self.encode(key, value)
+        except NotPlain as cause:
+            return {":type:": str(cause), PICKLE: _pickle(value)}
+
+    def encode(self, key: str, value: Any) -> Any:
+        if isinstance(value, np.number | np.bool_):
+            return value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if type(value) is list:
+            return [self.encode(key, item) for item in value]
+        if isinstance(value, dict):
+            if all(isinstance(name, str) and not name.startswith(":") for name in value):
+                return {name: self.encode(name, item) for name, item in value.items()}
+            return {TAG: "dict", "arguments": self.encode(key, [list(pair) for pair in value.items()])}
+        if isinstance(value, np.ndarray):
+            return self._array(key, value)
+        if isinstance(value, np.dtype):
+            return {TAG: "dtype", "name": value.name}
+        if isinstance(value, type) and issubclass(value, CLASS_KINDS.get(key, torch.nn.Module)):
+            named = {TAG: "class", "name": class_name(value)}
+            importable = value.__module__ != "__main__" and "<locals>" not in value.__qualname__
+            return named if importable else named | {"definition": _pickle(value)}
+        if type(value) in RECIPES:
+            return {TAG: type(value).__name__, "arguments": self.encode(key, RECIPES[type(value)][0](value))}
+        return self.unknown(value)
+
+    def unknown(self, value: Any) -> Any:
+        raise NotPlain(class_name(value if isinstance(value, type) else type(value)))
+
+    def _array(self, key: str, array: np.ndarray) -> Any:
+        if array.dtype.kind not in "biufO":
+            return self.unknown(array)
+        if array.size > LARGEST_INLINE_ARRAY and array.dtype != object:
+            self.arrays.append(array)
+            return {TAG: "array", "position": len(self.arrays) - 1}
+        items = self.encode(key, array.ravel().tolist())
+        return {TAG: "array", "items": items, "shape": list(array.shape), "dtype": array.dtype.name}
+
+
+class Decoder:
+    """The inverse of ``Encoder``.
+
+    :param read_array: gives the array at a position
+    :param trusted: whether pickles may be opened and modules imported
+    """
+
+    def __init__(self, read_array: Callable[[int], np.ndarray], trusted: bool) -> None:
+        self.read_array, self.trusted = read_array, trusted
+
+    def decode(self, key: str, data: Any) -> Any:
+        if isinstance(data, list):
+            return [self.decode(key, item) for item in data]
+        if not isinstance(data, dict):
+            return data
+        if PICKLE in data:
+            return self._unpickle(data[PICKLE], f"holds an object of type {data.get(':type:')}, stored as a pickle")
+        if TAG not in data:
+            return {name: self.decode(name, item) for name, item in data.items()}
+        match data[TAG]:
+            case "array" if "position" in data:
+                return self.read_array(data["position"])
+            case "array":
+                items = self.decode(key, data["items"])
+                return np.fromiter(items, data["dtype"], len(items)).reshape(data["shape"])
+            case "dtype":
+                return np.dtype(data["name"])
+            case "dict":
+                return dict(self.decode(key, data["arguments"]))
+            case "class":
+                return self._class(data, CLASS_KINDS.get(key, torch.nn.Module))
+            case tag:
+                return CONSTRUCTORS[tag](*self.decode(key, data["arguments"]))
+
+    def _class(self, data: dict[str, Any], kind: type) -> type:
+        module, _, name = data["name"].partition(":")
+        # Through the namespaces themselves, since a module's __getattr__ may import.
+        found = functools.reduce(
+            lambda owner, part: getattr(owner, "__dict__", {}).get(part), name.split("."), sys.modules.get(module)
+        )
+        if found is None and "<locals>" in name:
+            found = next((sub for sub in reversed(_subclasses(kind)) if class_name(sub) == data["name"]), None)
+        if isinstance(found, type) and issubclass(found, kind):
+            return found
+        if found is not None:
+            raise ValueError(f"The file names {module}.{name} where a subclass of {kind.__name__} belongs.")
+        if self.trusted and "definition" not in data:
+            return functools.reduce(getattr, name.split("."), importlib.import_module(module))  # type: ignore[return-value]
+        remedy = f"define {name} in this script first" if module == "__main__" else f"import {module} first"
+        reason = f"names the class {module}.{name}, which is not imported: {remedy} (--gym-packages in RL Zoo)"
+        return self._unpickle(data.get("definition", ""), reason)
+
+    def _unpickle(self, text: str, reason: str) -> Any:
+        if not self.trusted:
+            raise NeedsTrust(reason)
+        return cloudpickle.loads(base64.b64decode(text))
+
+
+def _pickle(value: Any) -> str:
+    return base64.b64encode(cloudpickle.dumps(value)).decode()
+
+
+def _subclasses(kind: type) -> list[type]:
+    return [found for child in type.__subclasses__(kind) for found in (child, *_subclasses(child))]

@@ -1,0 +1,158 @@
+"""An off-policy algorithm's replay buffer: choosing it, drawing batches from it, saving it."""
+
+import zipfile
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.her import HerReplayBuffer
+from torch import Tensor
+
+from sb3_ext.common import archive, replay_files, settings
+from sb3_ext.common.algorithm import Algorithm
+from sb3_ext.common.archive import File
+from sb3_ext.common.settings import Count, Rule
+from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
+from sb3_ext.replay.priorities import PRIORITY_MODES
+
+
+class Batch(NamedTuple):
+    """Transitions as a loss takes them. ``rewards``, ``discounts`` and ``weights`` are ``[batch]``."""
+
+    observations: PyTorchObs
+    actions: Tensor
+    rewards: Tensor
+    next_observations: PyTorchObs
+    discounts: Tensor  # γᵐ for a window of m rewards, or 0 if it ends in a termination.
+    weights: Tensor
+
+
+class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
+    setting_rules: ClassVar[dict[str, Rule]] = Algorithm.setting_rules | {
+        "buffer_size": Count(),
+        "batch_size": Count(),
+        "n_steps": Count(),
+        "optimize_memory_usage": settings.flag,
+        "replay_buffer_kwargs": settings.mapping,
+        "prioritized": settings.flag,
+        "priority_mode": settings.Choice(tuple(PRIORITY_MODES)),
+        "priority_alpha": settings.Number(0, 2, "[]"),
+        "priority_beta": settings.FRACTION,
+        "priority_final_beta": settings.FRACTION,
+        "priority_epsilon": settings.NON_NEGATIVE,
+    }
+
+    replay_buffer: ReplayBuffer
+    prioritized: bool = False
+    priority_mode: str
+    priority_alpha: float
+    priority_beta: float
+    priority_final_beta: float
+    priority_epsilon: float
+
+    def _set_up_sb3(self) -> None:
+        self.replay_buffer = self._make_buffer()
+        # SB3 would otherwise record a class of its own choosing, or warn that n_steps is ignored.
+        chosen = self.replay_buffer_class, self.n_steps
+        self.replay_buffer_class, self.n_steps = type(self.replay_buffer), 1
+        try:
+            super()._set_up_sb3()
+        finally:
+            self.replay_buffer_class, self.n_steps = chosen
+
+    def _make_buffer(self) -> ReplayBuffer:
+        kind = self.replay_buffer_class or (PrioritizedReplayBuffer if self.prioritized else CompactReplayBuffer)
+        if not (isinstance(kind, type) and issubclass(kind, ReplayBuffer)):
+            raise ValueError(f"replay_buffer_class must be a subclass of ReplayBuffer, not {kind!r}.")
+        if issubclass(kind, PrioritizedReplayBuffer) != self.prioritized:
+            raise ValueError(f"replay_buffer_class={kind.__name__} does not go with prioritized={self.prioritized}.")
+        derived: dict[str, Any] = {}
+        if issubclass(kind, CompactReplayBuffer | NStepReplayBuffer):
+            derived = {"n_steps": self.n_steps, "gamma": self.gamma}
+        elif self.n_steps > 1:
+            raise ValueError(f"n_steps={self.n_steps} would be ignored by replay_buffer_class={kind.__name__}.")
+        if self.prioritized:
+            derived |= {name: getattr(self, f"priority_{name}") for name in ("mode", "alpha", "beta", "epsilon")}
+        for name in derived.keys() & self.replay_buffer_kwargs.keys():
+            if self.replay_buffer_kwargs[name] != derived[name]:
+                setting = name if hasattr(self, name) else f"priority_{name}"
+                raise ValueError(f"replay_buffer_kwargs[{name!r}] contradicts {setting}. Pass only {setting}.")
+        if issubclass(kind, HerReplayBuffer):
+            derived["env"] = self.env
+        spaces = self.observation_space, self.action_space
+        common = {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
+        buffer = kind(self.buffer_size, *spaces, **(common | self.replay_buffer_kwargs | derived))
+        if isinstance(buffer, CompactReplayBuffer):
+            buffer.rng = self._rng
+        return buffer
+
+    def _normalizer(self) -> Any:
+        """What turns stored values into those that the agent sees."""
+        return self._vec_normalize_env
+
+    def _sample(self, batch_size: int) -> tuple[Batch, Any]:
+        """A batch, and the indices of its transitions if the buffer tells them."""
+        buffer = self.replay_buffer
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            annealed = (self.priority_beta - self.priority_final_beta) * self._current_progress_remaining
+            buffer.beta = self.priority_final_beta + annealed
+        samples: Any = buffer.sample(batch_size, env=self._normalizer())
+        dones = samples.dones.flatten().float()
+        discounts = torch.full_like(dones, self.gamma) if samples.discounts is None else samples.discounts.flatten()
+        batch = Batch(
+            samples.observations,
+            samples.actions,
+            samples.rewards.flatten().float(),
+            samples.next_observations,
+            discounts.addcmul(discounts, dones, value=-1).float(),
+            samples.weights.flatten() if hasattr(samples, "weights") else torch.ones_like(dones),
+        )
+        return batch, getattr(samples, "indices", None)
+
+    def _feed_back(self, indices: Any, results: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Hand an update's ``"priorities"`` to the buffer, and return its other results."""
+        if self.prioritized:
+            assert isinstance(self.replay_buffer, PrioritizedReplayBuffer)
+            priorities = results.pop("priorities")
+            if not priorities.is_cpu:
+                self._step.check()
+            self.replay_buffer.update_priorities(indices, priorities)
+            self.logger.record("train/priority_beta", self.replay_buffer.beta)
+        return results
+
+    def save_replay_buffer(self, path: File) -> None:
+        """Save the filled rows. If that fails or is interrupted, a file already at ``path`` stays as it was."""
+        with archive.writing(path, ".pkl", "replay buffer") as file:
+            replay_files.write_buffer(file, self.replay_buffer)
+
+    def load_replay_buffer(self, path: File, truncate_last_traj: bool = True, *, trusted: bool = False) -> None:
+        """Replace the buffer's contents. Returns are formed with this model's ``gamma`` and ``n_steps``.
+
+        :param truncate_last_traj: with HER, end the episode that was in progress
+        :param trusted: allow the file to run code, as a buffer saved by SB3 itself needs
+        """
+        if not replay_files.is_pickle(path):
+            with archive.reading(path, ".pkl", "replay buffer") as file:
+                replay_files.read_buffer(file, self.replay_buffer, trusted)
+        elif trusted:
+            replay_files.import_pickled_buffer(path, self.replay_buffer)
+        else:
+            raise ValueError(
+                f"{path} is a pickle, and loading it runs code. Pass trusted=True if you trust its source."
+            )
+        self._on_buffer_replaced(truncate_last_traj)
+
+    def _on_buffer_replaced(self, truncate_last_traj: bool) -> None:
+        if truncate_last_traj and isinstance(self.replay_buffer, HerReplayBuffer):
+            self.replay_buffer.truncate_last_trajectory()
+
+    def _write_checkpoint(self, file: zipfile.ZipFile) -> None:
+        super()._write_checkpoint(file)
+        replay_files.write_buffer(file, self.replay_buffer)
+
+    def _read_checkpoint(self, file: zipfile.ZipFile) -> None:
+        replay_files.read_buffer(file, self.replay_buffer, trusted=False)
+        self._on_buffer_replaced(truncate_last_traj=True)
+        super()._read_checkpoint(file)

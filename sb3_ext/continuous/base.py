@@ -1,0 +1,90 @@
+"""What the algorithms for Box actions share: acting in [-1, 1], and fitting critics."""
+
+from abc import abstractmethod
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import ContinuousCritic
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.utils import get_parameters_by_name
+from torch import Tensor, nn
+
+from sb3_ext.common.acting import as_array, as_env_actions, as_tensors
+from sb3_ext.common.checked_env import require_finite
+from sb3_ext.common.off_policy import OffPolicy
+from sb3_ext.common.replay_algorithm import Batch
+from sb3_ext.engine import Descent, polyak_update
+from sb3_ext.functional import Scalar, td_target, weighted_mean
+
+
+class TargetNetwork:
+    """Moves ``target`` towards ``online``. Batch-norm statistics are copied whole, as in SB3."""
+
+    def __init__(self, online: nn.Module, target: nn.Module) -> None:
+        self._weights: list[list[Tensor]] = [list(network.parameters()) for network in (online, target)]
+        self._statistics = [get_parameters_by_name(network, ["running_"]) for network in (online, target)]
+
+    def follow(self, tau: Scalar) -> None:
+        polyak_update(self._weights[0], self._weights[1], tau)
+        polyak_update(self._statistics[0], self._statistics[1], 1.0)
+
+
+def critic_weights(critic: ContinuousCritic) -> list[Tensor]:
+    """Without a feature extractor that the critic shares with the actor."""
+    shared = "features_extractor." if critic.share_features_extractor else None
+    return [weight for name, weight in critic.named_parameters() if not (shared and name.startswith(shared))]
+
+
+def smallest(q_values: tuple[Tensor, ...]) -> Tensor:
+    """The minimum over critics, ``[batch]``."""
+    return torch.cat(q_values, 1).min(1).values
+
+
+class ContinuousControl(OffPolicy):
+    action_spaces = (spaces.Box,)
+    action_space_hint = "For Discrete actions, use PrioritizedDQN or SoftDQN."
+
+    action_space: spaces.Box
+    critic: ContinuousCritic
+    critic_target: ContinuousCritic
+    _critic_descent: Descent
+
+    @abstractmethod
+    def _scaled_actions(self, observations: PyTorchObs, rng: np.random.Generator | None) -> Tensor:
+        """``[batch, dimensions]`` in [-1, 1]. Without ``rng``, the deterministic action."""
+
+    @property
+    def _action_size(self) -> int:
+        return self.action_space.low.size
+
+    def _act(self, observations: PyTorchObs, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
+        actions = self._scaled_actions(observations, None if deterministic else rng)
+        return as_env_actions(as_array(actions), self.action_space, scaled=True)
+
+    def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
+        return self._scaled_actions(observations, self._rng)
+
+    def _explore(self, warming_up: bool) -> tuple[np.ndarray, np.ndarray]:
+        if warming_up and not (self.use_sde and self.use_sde_at_warmup):
+            actions = self._rng.uniform(-1, 1, (self.n_envs, self._action_size))
+        else:
+            actions = as_array(self._exploring_actions(as_tensors(self._last_obs, self.device)))
+        if self.action_noise is not None:
+            noise = self.action_noise()
+            require_finite("action noise", np.atleast_2d(noise), self.num_timesteps)
+            actions = np.clip((actions.reshape(-1, *self.action_space.shape) + noise).reshape(actions.shape), -1, 1)
+        return as_env_actions(actions, self.action_space, scaled=True), actions
+
+    def _fit_critics(self, batch: Batch, next_values: Tensor, scale: float) -> dict[str, Tensor]:
+        """One step on ``scale`` · Σ_critics mean(w δ²). The priority is the critics' mean |δ|."""
+        targets = td_target(batch.rewards, batch.discounts, next_values)
+        errors = torch.cat(self.critic(batch.observations, batch.actions.float()), 1) - targets.unsqueeze(1)
+        loss = scale * weighted_mean(errors.square().sum(1), batch.weights)
+        self._critic_descent.minimize(loss)
+        priorities = {"priorities": errors.detach().abs().mean(1)} if self.prioritized else {}
+        return {"critic_loss": loss.detach(), **priorities}
+
+    def _excluded_save_params(self) -> list[str]:
+        derived = ["_critic_descent", "_actor_descent", "_critic_weights", "_targets", "critic", "critic_target"]
+        return [*super()._excluded_save_params(), *derived]

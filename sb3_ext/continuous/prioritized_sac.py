@@ -1,0 +1,175 @@
+"""SB3's SAC on prioritized replay."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from stable_baselines3 import SAC
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from stable_baselines3.sac.policies import Actor, SACPolicy
+from torch import Tensor
+
+from sb3_ext.common import settings, temperature
+from sb3_ext.common.acting import refuse_overrides
+from sb3_ext.common.replay_algorithm import Batch
+from sb3_ext.common.settings import Either, Rule
+from sb3_ext.continuous.base import ContinuousControl, TargetNetwork, critic_weights, smallest
+from sb3_ext.engine import Descent, Step, frozen
+from sb3_ext.functional import (
+    Scalar,
+    gaussian_log_prob,
+    state_dependent_log_std,
+    state_dependent_noise,
+    tanh_log_jacobian,
+)
+
+
+class PrioritizedSAC(ContinuousControl, SAC):  # type: ignore[misc]
+    """SB3's ``SAC``, with its arguments and policies, whose critics learn from importance-weighted, prioritized replay.
+
+    The keyword-only arguments mean what they do in ``ModularDQN``.
+    """
+
+    setting_rules: ClassVar[dict[str, Rule]] = ContinuousControl.setting_rules | {
+        "ent_coef": Either(temperature.tuned, settings.POSITIVE),
+        "target_entropy": Either(settings.AUTO, settings.FINITE),
+    }
+
+    def __init__(
+        self,
+        policy: str | type[SACPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 3e-4,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 256,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        ent_coef: str | float = "auto",
+        target_update_interval: int = 1,
+        target_entropy: str | float = "auto",
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        prioritized: bool = True,
+        priority_mode: str = "proportional",
+        priority_alpha: float = 0.6,
+        priority_beta: float = 0.4,
+        priority_final_beta: float = 1.0,
+        priority_epsilon: float = 1e-6,
+        compile: bool | str = "auto",
+        checkpoint_dir: str | None = None,
+        checkpoint_interval: int = 100_000,
+    ) -> None:
+        self._store(SAC, locals())
+        if _init_setup_model:
+            self._setup_model()
+
+    @property
+    def has_stochastic_policy(self) -> bool:
+        return True
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.target_entropy == "auto":
+            self.target_entropy = -float(self._action_size)  # As SB3 sets it, but without needing an env.
+
+    def _build(self) -> Step:
+        refuse_overrides(self.actor, Actor, ("forward", "action_log_prob"))
+        self._critic_descent, self._actor_descent = Descent("critic's", self.critic), Descent("actor's", self.actor)
+        self._critic_weights = critic_weights(self.critic)
+        self._targets = [TargetNetwork(self.critic, self.critic_target)]
+        descents = [self._critic_descent, self._actor_descent]
+        if self.log_ent_coef is None:
+            return Step(self._update, self.policy, descents)
+        self._temperature_descent = Descent("temperature's", self, "ent_coef_optimizer")
+        return Step(self._update, self.policy, [*descents, self._temperature_descent], [self.log_ent_coef])
+
+    def _update(
+        self,
+        batch: Batch,
+        noise: Tensor,
+        next_noise: Tensor,
+        ent_coef: Scalar,
+        target_entropy: Scalar,
+        tau: Scalar | None,
+    ) -> dict[str, Tensor]:
+        actions, log_prob = self._sample_with_log_prob(batch.observations, noise)
+        results = {}
+        if self.log_ent_coef is not None:
+            ent_coef = results["ent_coef"] = self.log_ent_coef.detach().exp().squeeze()
+            ent_coef_loss = -(self.log_ent_coef * (log_prob.detach() + target_entropy)).mean()
+            self._temperature_descent.minimize(ent_coef_loss)
+            results["ent_coef_loss"] = ent_coef_loss.detach()
+
+        with torch.no_grad():
+            next_actions, next_log_prob = self._sample_with_log_prob(batch.next_observations, next_noise)
+            next_values = smallest(self.critic_target(batch.next_observations, next_actions)) - ent_coef * next_log_prob
+        results |= self._fit_critics(batch, next_values, scale=0.5)
+
+        with frozen(self._critic_weights):
+            actor_loss = (ent_coef * log_prob - smallest(self.critic(batch.observations, actions))).mean()
+        self._actor_descent.minimize(actor_loss)
+        if tau is not None:
+            self._targets[0].follow(tau)
+        return results | {"actor_loss": actor_loss.detach()}
+
+    def _gaussian(self, observations: PyTorchObs) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The mean and log σ before tanh, and with gSDE the features that scale the noise."""
+        mean, log_std, extra = self.actor.get_action_dist_params(observations)
+        if not self.use_sde:
+            return mean, log_std, None
+        features = extra["latent_sde"]
+        return mean, state_dependent_log_std(features, self.actor.get_std(), self.actor.action_dist.epsilon), features
+
+    def _sample_with_log_prob(self, observations: PyTorchObs, noise: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std, features = self._gaussian(observations)
+        if features is None:
+            unsquashed = mean + log_std.exp() * noise
+        else:
+            unsquashed = mean + state_dependent_noise(features, self.actor.get_std(), noise)
+        correction = tanh_log_jacobian(unsquashed, self.actor.action_dist.epsilon)
+        return unsquashed.tanh(), gaussian_log_prob(unsquashed, mean, log_std) - correction
+
+    def _train_step(self, batch_size: int) -> dict[str, Tensor]:
+        batch, indices = self._sample(batch_size)
+        if self.use_sde:
+            noise = next_noise = self._normal(*self.actor.get_std().shape)
+        else:
+            noise, next_noise = self._normal(2, batch_size, self._action_size)
+        if self.log_ent_coef is None:
+            self.logger.record("train/ent_coef", self.ent_coef)
+        ent_coef = 0.0 if isinstance(self.ent_coef, str) else float(self.ent_coef)
+        tau = float(self.tau) if self._n_updates % self.target_update_interval == 0 else None
+        return self._feed_back(indices, self._step(batch, noise, next_noise, ent_coef, float(self.target_entropy), tau))
+
+    def _scaled_actions(self, observations: PyTorchObs, rng: np.random.Generator | None) -> Tensor:
+        mean, log_std, _ = self._gaussian(observations)
+        return (mean if rng is None else mean + log_std.exp() * self._normal(*mean.shape, rng=rng)).tanh()
+
+    def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
+        if not self.use_sde:
+            return super()._exploring_actions(observations)
+        if self._sde_noise is None or self._noise_is_stale(self._collected[0]):
+            self._sde_noise = self._normal(self.n_envs, *self.actor.get_std().shape)
+        return self._sample_with_log_prob(observations, self._sde_noise)[0]
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_temperature_descent"]

@@ -1,0 +1,116 @@
+"""SB3's TD3 on prioritized replay."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from stable_baselines3 import TD3
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from stable_baselines3.td3.policies import TD3Policy
+from torch import Tensor
+
+from sb3_ext.common import settings
+from sb3_ext.common.replay_algorithm import Batch
+from sb3_ext.common.settings import Rule
+from sb3_ext.continuous.base import ContinuousControl, TargetNetwork, critic_weights, smallest
+from sb3_ext.engine import Descent, Step, frozen
+from sb3_ext.functional import Scalar
+
+
+class PrioritizedTD3(ContinuousControl, TD3):  # type: ignore[misc]
+    """SB3's ``TD3``, with its arguments and policies, whose critics learn from importance-weighted, prioritized replay.
+
+    For DDPG, pass ``policy_delay=1, target_noise_clip=0, policy_kwargs={"n_critics": 1}``. The keyword-only arguments
+    mean what they do in ``ModularDQN``.
+    """
+
+    setting_rules: ClassVar[dict[str, Rule]] = ContinuousControl.setting_rules | {
+        "policy_delay": settings.Count(),
+        "target_policy_noise": settings.NON_NEGATIVE,
+        "target_noise_clip": settings.Number(0, ends="[]"),
+    }
+
+    def __init__(
+        self,
+        policy: str | type[TD3Policy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 256,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        policy_delay: int = 2,
+        target_policy_noise: float = 0.2,
+        target_noise_clip: float = 0.5,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        prioritized: bool = True,
+        priority_mode: str = "proportional",
+        priority_alpha: float = 0.6,
+        priority_beta: float = 0.4,
+        priority_final_beta: float = 1.0,
+        priority_epsilon: float = 1e-6,
+        compile: bool | str = "auto",
+        checkpoint_dir: str | None = None,
+        checkpoint_interval: int = 100_000,
+    ) -> None:
+        self._store(TD3, locals())
+        if _init_setup_model:
+            self._setup_model()
+
+    @property
+    def has_stochastic_policy(self) -> bool:
+        return False
+
+    def _build(self) -> Step:
+        self._critic_descent, self._actor_descent = Descent("critic's", self.critic), Descent("actor's", self.actor)
+        self._critic_weights = critic_weights(self.critic)
+        self._targets = [TargetNetwork(self.critic, self.critic_target), TargetNetwork(self.actor, self.actor_target)]
+        return Step(self._update, self.policy, [self._critic_descent, self._actor_descent])
+
+    def _update(self, batch: Batch, noise: Tensor, tau: Scalar | None) -> dict[str, Tensor]:
+        """:param tau: None on the steps that leave the actor and the targets alone"""
+        with torch.no_grad():
+            next_actions = (self.actor_target(batch.next_observations) + noise).clamp(-1, 1)
+            next_values = smallest(self.critic_target(batch.next_observations, next_actions))
+        results = self._fit_critics(batch, next_values, scale=1.0)
+        if tau is None:
+            return results
+
+        actions = self.actor(batch.observations)
+        with frozen(self._critic_weights):
+            actor_loss = -self.critic.q1_forward(batch.observations, actions).mean()  # type: ignore[arg-type]
+        self._actor_descent.minimize(actor_loss)
+        for target in self._targets:
+            target.follow(tau)
+        return results | {"actor_loss": actor_loss.detach()}
+
+    def _train_step(self, batch_size: int) -> dict[str, Tensor]:
+        batch, indices = self._sample(batch_size)
+        noise = self._normal(batch_size, self._action_size) * self.target_policy_noise
+        noise = noise.clamp(-self.target_noise_clip, self.target_noise_clip)
+        tau = float(self.tau) if (self._n_updates + 1) % self.policy_delay == 0 else None
+        return self._feed_back(indices, self._step(batch, noise, tau))
+
+    def _scaled_actions(self, observations: PyTorchObs, rng: np.random.Generator | None) -> Tensor:
+        return self.actor(observations)
+
+    def _excluded_save_params(self) -> list[str]:
+        statistics = [name for name in vars(self) if "batch_norm_stats" in name]
+        return [*super()._excluded_save_params(), *statistics]

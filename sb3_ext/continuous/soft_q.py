@@ -1,0 +1,198 @@
+"""Soft Q-Learning for continuous actions."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from torch import Tensor
+
+from sb3_ext.common import settings, temperature
+from sb3_ext.common.acting import as_tensors, batch_size_of
+from sb3_ext.common.replay_algorithm import Batch
+from sb3_ext.common.settings import Rule
+from sb3_ext.continuous.base import ContinuousControl, TargetNetwork, critic_weights
+from sb3_ext.continuous.soft_q_policies import ParticleCritic, SoftQCnnPolicy, SoftQMultiInputPolicy, SoftQPolicy
+from sb3_ext.engine import Descent, Step, frozen
+from sb3_ext.functional import (
+    Scalar,
+    effective_sample_size,
+    importance_soft_value,
+    mixture_proposal,
+    stein_direction,
+    tanh_log_jacobian,
+)
+
+
+class ValueNoise(NamedTuple):
+    """Each is ``[batch, count, dimensions]``."""
+
+    particles: Tensor  # ξ of the particles that the proposal is fitted to.
+    uniform: Tensor
+    normal: Tensor
+
+
+class SoftQLearning(ContinuousControl):
+    """Learns Q towards r + γ α log ∫ exp(Q′ / α), and a sampler for the policy ∝ exp(Q / α) by amortised SVGD.
+
+    Arguments not listed here are those of SB3's ``SAC``, or mean what they do in ``ModularDQN``.
+
+    :param ent_coef: the temperature α, a number or a schedule
+    :param n_particles: particles per state; half of them move, and the other half give the direction
+    :param n_value_samples: actions per state in the estimate of the soft value
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": SoftQPolicy,
+        "CnnPolicy": SoftQCnnPolicy,
+        "MultiInputPolicy": SoftQMultiInputPolicy,
+    }
+    setting_rules: ClassVar[dict[str, Rule]] = ContinuousControl.setting_rules | {
+        "ent_coef": temperature.GIVEN,
+        "n_particles": settings.Count(4),
+        "n_value_samples": settings.Count(2),
+    }
+    action_space_hint = "For Discrete actions, use SoftDQN."
+
+    policy: SoftQPolicy
+    critic: ParticleCritic
+    critic_target: ParticleCritic
+    ent_coef: float | Schedule
+    n_particles: int
+    n_value_samples: int
+    target_update_interval: int
+
+    def __init__(
+        self,
+        policy: str | type[SoftQPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 64,
+        tau: float = 0.01,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        *,
+        ent_coef: float | Schedule = 0.1,
+        n_particles: int = 16,
+        n_value_samples: int = 16,
+        target_update_interval: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        prioritized: bool = False,
+        priority_mode: str = "proportional",
+        priority_alpha: float = 0.6,
+        priority_beta: float = 0.4,
+        priority_final_beta: float = 1.0,
+        priority_epsilon: float = 1e-6,
+        compile: bool | str = "auto",
+        checkpoint_dir: str | None = None,
+        checkpoint_interval: int = 100_000,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        self._store(OffPolicyAlgorithm, locals(), support_multi_env=True, sde_support=False)
+        if _init_setup_model:
+            self._setup_model()
+
+    @property
+    def has_stochastic_policy(self) -> bool:
+        return True
+
+    @property
+    def temperature(self) -> float:
+        """The present α."""
+        return temperature.temperature_at(self.ent_coef, self._current_progress_remaining)
+
+    def _build(self) -> Step:
+        self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
+        self._critic_descent, self._actor_descent = (
+            Descent("critic's", self.critic),
+            Descent("sampler's", self.policy.sampler),
+        )
+        self._critic_weights = critic_weights(self.critic)
+        self._targets = [TargetNetwork(self.critic, self.critic_target)]
+        return Step(self._update, self.policy, [self._critic_descent, self._actor_descent])
+
+    def _update(
+        self, batch: Batch, value_noise: ValueNoise, noise: Tensor, alpha: Scalar, tau: Scalar | None
+    ) -> dict[str, Tensor]:
+        with torch.no_grad():
+            next_values, sample_size = self._soft_values(batch.next_observations, value_noise, alpha)
+        results = self._fit_critics(batch, next_values, scale=0.5)
+        self._fit_sampler(batch.observations, noise, alpha)
+        if tau is not None:
+            self._targets[0].follow(tau)
+        return results | {"effective_sample_size": sample_size.mean()}
+
+    def _soft_values(self, observations: PyTorchObs, noise: ValueNoise, alpha: Scalar) -> tuple[Tensor, Tensor]:
+        """V̄ by importance sampling, and the effective sample size behind each estimate."""
+        particles = self.policy.sampler(observations, noise.particles)
+        actions, log_proposal = mixture_proposal(particles, noise.uniform, noise.normal)
+        q_values = self.critic_target.of_particles(observations, actions)
+        return importance_soft_value(q_values, log_proposal, alpha), effective_sample_size(
+            q_values / alpha - log_proposal
+        )
+
+    def _fit_sampler(self, observations: PyTorchObs, noise: Tensor, alpha: Scalar) -> None:
+        """One SVGD step on u = atanh a, where the target density is exp(Q(tanh u) / α) · |da/du|."""
+        fixed_noise, moving_noise = noise.chunk(2, 1)
+        with torch.no_grad():
+            fixed = self.policy.sampler(observations, fixed_noise)
+        fixed.requires_grad = True
+        with frozen(self._critic_weights):
+            log_density = self.critic.of_particles(observations, fixed.tanh()) / alpha + tanh_log_jacobian(fixed)
+        (scores,) = torch.autograd.grad(log_density.sum(), fixed)
+        moving = self.policy.sampler(observations, moving_noise)
+        direction = stein_direction(moving.detach(), fixed.detach(), scores)
+        self._actor_descent.minimize(-(moving * direction).sum(2).mean())
+
+    def _value_noise(self, batch_size: int, rng: np.random.Generator) -> ValueNoise:
+        size, n_uniform = self._action_size, self.n_value_samples // 2
+        uniform: Any = as_tensors(2 * rng.random((batch_size, n_uniform, size), np.float32) - 1, self.device)
+        particles, normal = (
+            self._normal(batch_size, count, size, rng=rng)
+            for count in (self.n_particles, self.n_value_samples - n_uniform)
+        )
+        return ValueNoise(particles, uniform, normal)
+
+    def soft_value(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
+        """An estimate of V̄(s) = α log ∫ exp(Q̄(s, a) / α) da over [-1, 1]ᵈ for each observation, as the update makes."""
+        self._set_training_mode(False)
+        observations, _ = self.policy.obs_to_tensor(observation)
+        with torch.no_grad():
+            noise = self._value_noise(batch_size_of(observations), self._predict_rng)
+            return self._soft_values(observations, noise, self.temperature)[0].numpy(force=True)
+
+    def _train_step(self, batch_size: int) -> dict[str, Tensor]:
+        batch, indices = self._sample(batch_size)
+        noises = self._value_noise(batch_size, self._rng), self._normal(batch_size, self.n_particles, self._action_size)
+        tau = float(self.tau) if self._n_updates % self.target_update_interval == 0 else None
+        self.logger.record("train/ent_coef", self.temperature)
+        return self._feed_back(indices, self._step(batch, *noises, self.temperature, tau))
+
+    def _scaled_actions(self, observations: PyTorchObs, rng: np.random.Generator | None) -> Tensor:
+        if rng is None:
+            return self.policy.mode(observations)
+        noise = self._normal(batch_size_of(observations), 1, self._action_size, rng=rng)
+        return self.policy.sampler(observations, noise).squeeze(1).tanh()
+
+    def _planned_updates(self, steps: int) -> tuple[float, int]:
+        updates, rows = super()._planned_updates(steps)
+        return updates, rows * self.n_particles
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.sampler.optimizer", "policy.critic.optimizer"], []

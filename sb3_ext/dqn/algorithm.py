@@ -1,0 +1,299 @@
+"""DQN with every extension as an option."""
+
+import dataclasses
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from stable_baselines3.dqn.policies import DQNPolicy
+from torch import Tensor
+
+from sb3_ext.common import temperature
+from sb3_ext.common.acting import as_array, as_tensors, batch_size_of, refuse_overrides, sample_categorical
+from sb3_ext.common.off_policy import OffPolicy
+from sb3_ext.common.settings import PRESET, Default, Rule
+from sb3_ext.dqn import options
+from sb3_ext.dqn.backups import Backup, DoubleBackup, MunchausenBackup, SoftBackup, SoftTerms
+from sb3_ext.dqn.networks import Architecture, ModularQNetwork
+from sb3_ext.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_ext.dqn.support import Range, SupportFitter
+from sb3_ext.dqn.update import DQNUpdate, Draw, TemperatureTuner
+from sb3_ext.engine import Descent, Step, polyak_update
+from sb3_ext.replay import CompactReplayBuffer
+
+# target_entropy="auto", as a share of the uniform policy's entropy.
+AUTO_ENTROPY_SHARE = 0.3
+
+
+class ModularDQN(OffPolicy, DQN):  # type: ignore[misc]
+    """SB3's DQN with options that combine. All are off here; each preset turns some on.
+
+    The positional arguments are those of SB3's ``DQN``. An argument left at ``PRESET`` takes the class's own value.
+
+    :param n_steps: how many rewards a return sums before it bootstraps
+    :param exploration_initial_eps: 1, or 0 where noise or a Boltzmann policy explores
+    :param exploration_final_eps: 0.02, or 0 likewise
+    :param double: the online network picks the next action and the target network values it
+    :param dueling: split Q into V and advantages, centred by their "max" or their "mean"
+    :param noisy: explore with learned noise in the layers after the feature extractor
+    :param noisy_sigma: the initial scale σ₀ of that noise
+    :param prioritized: replay transitions with large errors more often
+    :param priority_mode: "proportional" to the error, or by its "rank"
+    :param priority_alpha: the priority exponent; 0 is uniform
+    :param priority_beta: the importance-weight exponent at the start
+    :param priority_final_beta: and at the end of ``learn``
+    :param priority_epsilon: added to every error
+    :param distribution: learn the return's distribution: "categorical" (C51), "quantile" (QR-DQN) or "implicit" (IQN)
+    :param n_atoms: the size of the categorical support
+    :param v_min: its lowest atom; by default the support is fitted to the task
+    :param v_max: its highest atom
+    :param n_quantiles: fixed quantiles, or for "implicit" the fractions drawn per sample
+    :param ent_coef: the temperature α of a soft backup: a number, a schedule, "auto" or "auto_0.1"
+    :param target_entropy: what "auto" tunes α towards, in nats; by default 0.3 log(actions)
+    :param munchausen: add the scaled log-policy to the reward; ``ent_coef`` then defaults to 0.03
+    :param munchausen_scale: m
+    :param munchausen_clip: l₀
+    :param compile: compile the update: True, False, or "auto" when the run is long enough to repay it
+    :param checkpoint_dir: where to keep checkpoints, and to resume from
+    :param checkpoint_interval: env steps between checkpoints
+    """
+
+    preset: ClassVar[dict[str, Any]] = {}
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": MlpPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    setting_rules: ClassVar[dict[str, Rule]] = options.RULES
+    fixed_settings = ("policy_kwargs", "dueling", "noisy", "distribution", "n_atoms", "n_quantiles")
+    action_spaces = (spaces.Discrete,)
+    action_space_hint = "For Box actions, use SoftQLearning, PrioritizedSAC or PrioritizedTD3."
+
+    action_space: spaces.Discrete
+    policy: MlpPolicy
+    q_net: ModularQNetwork
+    q_net_target: ModularQNetwork
+    double: bool
+    distribution: str | None
+    v_min: float | None
+    v_max: float | None
+    n_quantiles: int
+    ent_coef: float | str | Schedule | None
+    target_entropy: float | str
+    munchausen: bool
+    munchausen_scale: float
+    munchausen_clip: float
+
+    def __init__(
+        self,
+        policy: str | type[DQNPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 1000,
+        batch_size: int = 64,
+        tau: float = 1.0,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 2,
+        gradient_steps: int = 1,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int | Default = PRESET,
+        target_update_interval: int = 250,
+        exploration_fraction: float = 0.1,
+        exploration_initial_eps: float | Default = PRESET,
+        exploration_final_eps: float | Default = PRESET,
+        max_grad_norm: float = 10,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        double: bool | Default = PRESET,
+        dueling: str | Default | None = PRESET,
+        noisy: bool | Default = PRESET,
+        noisy_sigma: float = 0.5,
+        prioritized: bool | Default = PRESET,
+        priority_mode: str = "proportional",
+        priority_alpha: float = 0.6,
+        priority_beta: float = 0.4,
+        priority_final_beta: float = 1.0,
+        priority_epsilon: float = 1e-6,
+        distribution: str | Default | None = PRESET,
+        n_atoms: int = 51,
+        v_min: float | None = None,
+        v_max: float | None = None,
+        n_quantiles: int = 32,
+        ent_coef: float | str | Schedule | Default | None = PRESET,
+        target_entropy: float | str = "auto",
+        munchausen: bool | Default = PRESET,
+        munchausen_scale: float = 0.9,
+        munchausen_clip: float = -1.0,
+        compile: bool | str = "auto",
+        checkpoint_dir: str | None = None,
+        checkpoint_interval: int = 100_000,
+    ) -> None:
+        self._store(DQN, locals() | options.resolve(locals(), self.preset))
+        for name, stock in DQN.policy_aliases.items():
+            if self.policy_class is stock:
+                self.policy_class = self.policy_aliases[name]
+        if _init_setup_model:
+            self._setup_model()
+
+    @property
+    def has_stochastic_policy(self) -> bool:
+        return self.ent_coef is not None and not self.munchausen
+
+    @property
+    def temperature(self) -> float:
+        """The present α of a soft backup."""
+        if self.log_ent_coef is not None:
+            return math.exp(self.log_ent_coef.item())
+        return temperature.temperature_at(self.ent_coef, self._current_progress_remaining)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        options.check_combination(self)
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        if not issubclass(self.policy_class, MlpPolicy):
+            raise ValueError(f"policy must be a subclass of sb3_ext.dqn.MlpPolicy, not {self.policy_class.__name__}.")
+        architecture = Architecture(*(getattr(self, field.name) for field in dataclasses.fields(Architecture)))
+        return super()._policy_arguments() | {"architecture": architecture}
+
+    def _build(self) -> Step:
+        refuse_overrides(self.q_net, ModularQNetwork, ("forward", "extract_features"))
+        self._support_fitter = SupportFitter(self.q_net.head, self.q_net_target.head, self.v_min, self.v_max)
+        self.log_ent_coef: Tensor | None = None
+        descents, tuner = [Descent("Q-network's", self.policy)], None
+        if isinstance(self.ent_coef, str):
+            start = temperature.initial_log_temperature(self.ent_coef)
+            self.log_ent_coef = torch.tensor(start, device=self.device, requires_grad=True)
+            self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef])
+            tuner = TemperatureTuner(self.log_ent_coef, Descent("temperature's", self, "ent_coef_optimizer"))
+            descents.append(tuner.descent)
+        update = DQNUpdate(self.q_net, self.q_net_target, self._backup(), descents[0], tuner, self.prioritized)
+        return Step(update, self.policy, descents, [tuner.log_temperature] if tuner else [])
+
+    def _backup(self) -> Backup:
+        if self.munchausen:
+            return MunchausenBackup(self.q_net, self.q_net_target, self.munchausen_scale, self.munchausen_clip)
+        kind = SoftBackup if self.ent_coef is not None else DoubleBackup if self.double else Backup
+        return kind(self.q_net, self.q_net_target)
+
+    def _act(self, observations: PyTorchObs, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
+        if deterministic:
+            return as_array(self.q_net(observations)).argmax(1) + self.action_space.start
+        count = batch_size_of(observations)
+        # Each env draws for itself: whether to act at random, and its own noise.
+        draws = rng.random(count).tolist() if self.exploration_rate else ()
+        random = [index for index, draw in enumerate(draws) if draw < self.exploration_rate]
+        actions = self._follow_policy(observations, count, rng) if len(random) < count else np.empty(count, np.int64)
+        for index in random:
+            # Given that it fell below ε, the draw is again uniform.
+            actions[index] = draws[index] / self.exploration_rate * self.action_space.n
+        return actions + self.action_space.start
+
+    def _follow_policy(self, observations: PyTorchObs, count: int, rng: np.random.Generator) -> np.ndarray:
+        network = self.q_net
+        if network.noise_sizes:
+            network.set_noise(self._normal(count, sum(network.noise_sizes), rng=rng))
+        try:
+            q_values = as_array(network(observations))
+        finally:
+            network.set_noise(None)
+        if self.has_stochastic_policy:
+            return sample_categorical(q_values.astype(np.float64) / self.temperature, rng)
+        return q_values.argmax(1)
+
+    def _explore(self, warming_up: bool) -> tuple[np.ndarray, np.ndarray]:
+        if warming_up:
+            indices = self._rng.integers(self.action_space.n, size=self.n_envs)
+            return indices + self.action_space.start, indices
+        actions = self._act(as_tensors(self._last_obs, self.device), False, self._rng)
+        return actions, actions - self.action_space.start
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        result = super()._setup_learn(*args, **kwargs)
+        self._update_exploration_rate()
+        return result
+
+    def _update_exploration_rate(self) -> None:
+        scheduled = self.exploration_fraction > 0
+        progress = self._current_progress_remaining
+        self.exploration_rate = self.exploration_schedule(progress) if scheduled else self.exploration_final_eps
+
+    def _on_step(self) -> None:
+        self._n_calls += 1
+        if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
+            polyak_update(*self._target_pairs, self.tau)
+            polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
+        self._update_exploration_rate()
+        self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+    def _create_aliases(self) -> None:
+        super()._create_aliases()
+        self._target_pairs: tuple[list[Tensor], list[Tensor]] = (
+            [*self.q_net.parameters()],
+            [*self.q_net_target.parameters()],
+        )
+
+    def _begin_training(self) -> None:
+        super()._begin_training()
+        if self.ent_coef is not None:
+            self.logger.record("train/ent_coef", self.temperature)
+        if self.distribution == "categorical" and self._support_fitter.is_due(self.num_timesteps):
+            support = self._support_fitter.review(
+                self.replay_buffer, self.gamma, self._normalizer(), self._step_bonus()
+            )
+            self.logger.record("train/v_min", support.low)
+            self.logger.record("train/v_max", support.high)
+
+    def _step_bonus(self) -> Range:
+        if self.ent_coef is None:
+            return Range(0, 0)
+        most = self.temperature * math.log(self.action_space.n)
+        if not self.munchausen:
+            return Range(0, most)
+        return Range(self.munchausen_scale * self.munchausen_clip, (1 - self.munchausen_scale) * most)
+
+    def _train_step(self, batch_size: int) -> dict[str, Tensor]:
+        batch, indices = self._sample(batch_size)
+        soft, target_entropy = None, None
+        if self.ent_coef is not None:
+            buffer = self.replay_buffer
+            inside = self.n_steps > 1 and isinstance(buffer, CompactReplayBuffer)
+            soft = SoftTerms(self.temperature, buffer.passed_through(indices, self._normalizer()) if inside else None)  # type: ignore[attr-defined]
+            auto = AUTO_ENTROPY_SHARE * math.log(self.action_space.n)
+            target_entropy = auto if isinstance(self.target_entropy, str) else self.target_entropy
+        draws = self._draw(batch_size), self._draw(batch_size)
+        return self._feed_back(indices, self._step(batch, *draws, soft, target_entropy, self.max_grad_norm))
+
+    def _draw(self, batch_size: int) -> Draw:
+        noise = self._normal(sum(self.q_net.noise_sizes)) if self.q_net.noise_sizes else None
+        if self.distribution != "implicit":
+            return Draw(noise)
+        return Draw(noise, as_tensors(self._rng.random((batch_size, self.n_quantiles), np.float32), self.device))  # type: ignore[arg-type]
+
+    def _on_buffer_replaced(self, truncate_last_traj: bool) -> None:
+        super()._on_buffer_replaced(truncate_last_traj)
+        self._support_fitter.reviewed_at = None
+
+    def _excluded_save_params(self) -> list[str]:
+        derived = ["exploration_schedule", "_support_fitter", "_target_pairs", "log_ent_coef"]
+        return [*super()._excluded_save_params(), *derived]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        if self.log_ent_coef is None:
+            return ["policy", "policy.optimizer"], []
+        return ["policy", "policy.optimizer", "ent_coef_optimizer"], ["log_ent_coef"]

@@ -1,0 +1,78 @@
+"""How the next state is valued: which actions count, and with what entropy bonus."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import Tensor
+
+from sb3_ext.common.replay_algorithm import Batch
+from sb3_ext.dqn.heads import Bootstrap
+from sb3_ext.functional import Scalar, boltzmann_log_policy, greedy_policy, munchausen_bonus, select_actions
+
+QFunction = Callable[[PyTorchObs], Tensor]
+
+
+class SoftTerms(NamedTuple):
+    """What only soft backups need."""
+
+    temperature: Scalar
+    # The states strictly inside each n-step window, and their discounts ``[batch, n − 1]``. None when n is 1.
+    passed_through: tuple[PyTorchObs, Tensor] | None = None
+
+
+class Backup:
+    """The greedy backup, y = r + γ max Q̄′, from which the others depart."""
+
+    def __init__(self, online: QFunction, target: QFunction) -> None:
+        self.online, self.target = online, target
+
+    def __call__(self, batch: Batch, next_q: Tensor, soft: SoftTerms | None) -> Bootstrap:
+        """:param next_q: Q̄(s′, ·), ``[batch, actions]``"""
+        return Bootstrap(batch.rewards, batch.discounts, greedy_policy(next_q))
+
+
+class DoubleBackup(Backup):
+    """y = r + γ Q̄(s′, argmax Q(s′, ·))."""
+
+    def __call__(self, batch: Batch, next_q: Tensor, soft: SoftTerms | None) -> Bootstrap:
+        return Bootstrap(batch.rewards, batch.discounts, greedy_policy(self.online(batch.next_observations)))
+
+
+class SoftBackup(Backup):
+    """y = r + γ Σ π̄′ (Q̄′ − α log π̄′) = r + γ α logsumexp(Q̄′ / α).
+
+    An n-step return also earns the entropy of π̄ at the states in between.
+    """
+
+    def __call__(self, batch: Batch, next_q: Tensor, soft: SoftTerms | None) -> Bootstrap:
+        assert soft is not None
+        rewards = self.rewards(batch, soft.temperature)
+        if soft.passed_through is not None:
+            states, discounts = soft.passed_through
+            log_policy = boltzmann_log_policy(self.target(states), soft.temperature)
+            earned = (log_policy.exp() * self.bonus_on_the_way(log_policy, soft.temperature)).sum(1)
+            rewards = rewards + (discounts * earned.view_as(discounts)).sum(1)
+        log_policy = boltzmann_log_policy(next_q, soft.temperature)
+        return Bootstrap(rewards, batch.discounts, log_policy.exp(), -soft.temperature * log_policy)
+
+    def rewards(self, batch: Batch, temperature: Scalar) -> Tensor:
+        return batch.rewards
+
+    def bonus_on_the_way(self, log_policy: Tensor, temperature: Scalar) -> Tensor:
+        return -temperature * log_policy
+
+
+class MunchausenBackup(SoftBackup):
+    """The soft backup with m · clip(α log π̄(a|s), l₀, 0) added to each reward."""
+
+    def __init__(self, online: QFunction, target: QFunction, scale: float, floor: float) -> None:
+        super().__init__(online, target)
+        self.scale, self.floor = scale, floor
+
+    def rewards(self, batch: Batch, temperature: Scalar) -> Tensor:
+        log_policy = select_actions(boltzmann_log_policy(self.target(batch.observations), temperature), batch.actions)
+        return batch.rewards + munchausen_bonus(log_policy, temperature, self.scale, self.floor)
+
+    def bonus_on_the_way(self, log_policy: Tensor, temperature: Scalar) -> Tensor:
+        return munchausen_bonus(log_policy, temperature, self.scale, self.floor) - temperature * log_policy

@@ -1,0 +1,113 @@
+"""What the network outputs for each action, and how that is fitted to a target."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sb3_ext.functional import (
+    categorical_cross_entropy,
+    project_onto_support,
+    quantile_huber_loss,
+    quantile_midpoints,
+    td_target,
+)
+
+
+class Bootstrap(NamedTuple):
+    """A backup's verdict: the return is ``rewards + discounts · (Z(s′, a′) + bonus)``, with a′ drawn from ``policy``."""
+
+    rewards: Tensor  # [batch]
+    discounts: Tensor  # [batch]
+    policy: Tensor  # [batch, actions]
+    bonus: Tensor | None = None  # [batch, actions]
+
+
+class Head(nn.Module, ABC):
+    """Outputs are ``[batch, actions, *atom_shape]``."""
+
+    atom_shape: tuple[int, ...] = ()
+
+    @abstractmethod
+    def expectation(self, outputs: Tensor) -> Tensor:
+        """Q, ``[batch, actions]``."""
+
+    @abstractmethod
+    def target(self, next_outputs: Tensor, bootstrap: Bootstrap) -> Tensor:
+        """``[batch, *atom_shape]``."""
+
+    @abstractmethod
+    def losses(self, chosen: Tensor, target: Tensor, fractions: Tensor | None) -> Tensor:
+        """``[batch]``, from the outputs for the actions taken."""
+
+    def priorities(self, chosen: Tensor, target: Tensor, losses: Tensor) -> Tensor:
+        return losses
+
+
+class ScalarHead(Head):
+    def expectation(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def target(self, next_outputs: Tensor, bootstrap: Bootstrap) -> Tensor:
+        values = next_outputs if bootstrap.bonus is None else next_outputs + bootstrap.bonus
+        return td_target(bootstrap.rewards, bootstrap.discounts, (bootstrap.policy * values).sum(1))
+
+    def losses(self, chosen: Tensor, target: Tensor, fractions: Tensor | None) -> Tensor:
+        return F.smooth_l1_loss(chosen, target, reduction="none")
+
+    def priorities(self, chosen: Tensor, target: Tensor, losses: Tensor) -> Tensor:
+        return (target - chosen).abs()
+
+
+class CategoricalHead(Head):
+    """C51: logits over evenly spaced atoms."""
+
+    support: Tensor
+
+    def __init__(self, n_atoms: int) -> None:
+        super().__init__()
+        self.atom_shape = (n_atoms,)
+        self.register_buffer("support", torch.linspace(-1, 1, n_atoms))  # The algorithm moves it to fit the task.
+
+    def expectation(self, outputs: Tensor) -> Tensor:
+        return (outputs.softmax(-1) * self.support).sum(-1)
+
+    def target(self, next_outputs: Tensor, bootstrap: Bootstrap) -> Tensor:
+        masses = bootstrap.policy.unsqueeze(2) * next_outputs.softmax(-1)
+        if bootstrap.bonus is None:
+            atoms, masses = self.support, masses.sum(1)
+        else:
+            atoms, masses = (self.support + bootstrap.bonus.unsqueeze(2)).flatten(1), masses.flatten(1)
+        returns = td_target(bootstrap.rewards.unsqueeze(1), bootstrap.discounts.unsqueeze(1), atoms)
+        return project_onto_support(returns, masses, self.support)
+
+    def losses(self, chosen: Tensor, target: Tensor, fractions: Tensor | None) -> Tensor:
+        return categorical_cross_entropy(target, chosen)
+
+    def priorities(self, chosen: Tensor, target: Tensor, losses: Tensor) -> Tensor:
+        """The KL divergence, which unlike the cross-entropy is zero for a perfect fit."""
+        return (losses + (target * target.clamp(min=1e-30).log()).sum(1)).clamp(min=0)
+
+
+class QuantileHead(Head):
+    """Quantiles at fixed fractions (QR-DQN), or at those that an implicit network was asked for (IQN)."""
+
+    midpoints: Tensor
+
+    def __init__(self, n_quantiles: int) -> None:
+        super().__init__()
+        self.atom_shape = (n_quantiles,)
+        self.register_buffer("midpoints", quantile_midpoints(n_quantiles), persistent=False)
+
+    def expectation(self, outputs: Tensor) -> Tensor:
+        return outputs.mean(-1)
+
+    def target(self, next_outputs: Tensor, bootstrap: Bootstrap) -> Tensor:
+        values = next_outputs if bootstrap.bonus is None else next_outputs + bootstrap.bonus.unsqueeze(2)
+        quantiles = (bootstrap.policy.unsqueeze(2) * values).sum(1)
+        return td_target(bootstrap.rewards.unsqueeze(1), bootstrap.discounts.unsqueeze(1), quantiles)
+
+    def losses(self, chosen: Tensor, target: Tensor, fractions: Tensor | None) -> Tensor:
+        return quantile_huber_loss(chosen, target, self.midpoints if fractions is None else fractions)

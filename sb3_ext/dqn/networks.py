@@ -1,0 +1,131 @@
+"""The Q-network: features, hidden layers, dueling streams and a head."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.dqn.policies import QNetwork
+from torch import Tensor, nn
+
+from sb3_ext.common.acting import extract_features
+from sb3_ext.dqn.heads import CategoricalHead, Head, QuantileHead, ScalarHead
+from sb3_ext.dqn.noisy import NoisyLinear
+from sb3_ext.functional import cosine_features, dueling_max, dueling_mean, factorised_noise
+
+N_COSINES = 64
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The options of ``ModularDQN`` that shape its network."""
+
+    dueling: str | None = None
+    noisy: bool = False
+    noisy_sigma: float = 0.5
+    distribution: str | None = None
+    n_atoms: int = 51
+    n_quantiles: int = 32
+
+    def head(self) -> Head:
+        if self.distribution is None:
+            return ScalarHead()
+        return CategoricalHead(self.n_atoms) if self.distribution == "categorical" else QuantileHead(self.n_quantiles)
+
+    def linear(self, inputs: int, outputs: int) -> nn.Module:
+        return NoisyLinear(inputs, outputs, self.noisy_sigma) if self.noisy else nn.Linear(inputs, outputs)
+
+
+class ModularQNetwork(QNetwork):
+    """Calling it gives expected action values, ``[batch, actions]``. With no options, its weights are SB3's."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Discrete,
+        features_extractor: BaseFeaturesExtractor,
+        features_dim: int,
+        net_arch: list[int],
+        activation_fn: type[nn.Module],
+        normalize_images: bool,
+        architecture: Architecture,
+    ) -> None:
+        BasePolicy.__init__(
+            self,
+            observation_space,
+            action_space,
+            features_extractor=features_extractor,
+            normalize_images=normalize_images,
+        )
+        self.net_arch, self.activation_fn, self.features_dim = net_arch, activation_fn, features_dim
+        self.architecture = architecture
+        self.head = architecture.head()
+        self.atom_shape = self.head.atom_shape
+        # With dueling, the first stream is V and the others are the advantages.
+        self.n_streams = int(action_space.n) + (architecture.dueling is not None)
+        self._build_layers([features_dim, *net_arch])
+        self.noisy_layers = [module for module in self.modules() if isinstance(module, NoisyLinear)]
+        self.noise_sizes = [layer.noise_size for layer in self.noisy_layers]
+
+    def _build_layers(self, widths: list[int]) -> None:
+        n_outputs = self.n_streams * (self.atom_shape[0] if self.atom_shape else 1)
+        self.q_net = nn.Sequential(*self._hidden(widths), self.architecture.linear(widths[-1], n_outputs))
+
+    def _hidden(self, widths: list[int]) -> list[nn.Module]:
+        return [layer for pair in pairwise(widths) for layer in (self.architecture.linear(*pair), self.activation_fn())]
+
+    def _streams(self, features: Tensor, fractions: Tensor | None) -> Tensor:
+        streams = self.q_net.forward(features)
+        return streams.view(-1, self.n_streams, *self.atom_shape) if self.atom_shape else streams
+
+    def outputs(self, observations: PyTorchObs, fractions: Tensor | None = None) -> Tensor:
+        """Values, logits or quantiles, ``[batch, actions, *atom_shape]``.
+
+        :param fractions: the τ ``[batch, quantiles]`` of an implicit network; by default a fixed grid
+        """
+        streams = self._streams(extract_features(self, observations, self.features_extractor), fractions)
+        dueling = self.architecture.dueling
+        if dueling is None:
+            return streams
+        value, advantages = streams.split_with_sizes([1, self.n_streams - 1], 1)
+        if dueling == "mean":
+            return dueling_mean(value, advantages)
+        return dueling_max(value, advantages, self.head.expectation if self.atom_shape else None)
+
+    def forward(self, obs: PyTorchObs) -> Tensor:
+        outputs = self.outputs(obs)
+        return self.head.expectation(outputs) if self.atom_shape else outputs
+
+    def set_noise(self, normal: Tensor | None) -> None:
+        """:param normal: ``[sum(noise_sizes)]``, or a row per observation; None leaves the mean weights"""
+        parts = None if normal is None else factorised_noise(normal).split_with_sizes(self.noise_sizes, -1)
+        for index, layer in enumerate(self.noisy_layers):
+            layer.set_noise(parts and parts[index])  # type: ignore[arg-type]
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
+        return self(observation).argmax(1) + int(self.action_space.start)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | {"architecture": self.architecture}
+
+
+class ImplicitQNetwork(ModularQNetwork):
+    """IQN: a quantile function, which multiplies features by an embedding of τ."""
+
+    head: QuantileHead
+
+    def _build_layers(self, widths: list[int]) -> None:
+        # A raw observation is too narrow to carry τ, so the first hidden layer comes before the product.
+        self.encoder = nn.Sequential(*self._hidden(widths[:2]))
+        widths = widths[1:] or widths
+        self.embedding = nn.Sequential(nn.Linear(N_COSINES, widths[0]), nn.ReLU())
+        self.q_net = nn.Sequential(*self._hidden(widths), self.architecture.linear(widths[-1], self.n_streams))
+
+    def _streams(self, features: Tensor, fractions: Tensor | None) -> Tensor:
+        fractions = self.head.midpoints if fractions is None else fractions
+        embedded = self.embedding(cosine_features(fractions, N_COSINES))
+        return torch.transpose(self.q_net(self.encoder(features).unsqueeze(1) * embedded), 1, 2)

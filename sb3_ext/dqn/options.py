@@ -1,0 +1,89 @@
+"""Which options the DQN family has, and how they combine."""
+
+from typing import Any
+
+from sb3_ext.common import settings, temperature
+from sb3_ext.common.off_policy import OffPolicy
+from sb3_ext.common.settings import PRESET, Choice, Count, Either, Rule
+from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
+
+ALL_OFF = {
+    "double": False,
+    "dueling": None,
+    "noisy": False,
+    "prioritized": False,
+    "distribution": None,
+    "n_steps": 1,
+    "ent_coef": None,
+    "munchausen": False,
+}
+MUNCHAUSEN_TEMPERATURE = 0.03
+
+
+def _off(value: Any) -> None:
+    """None, or False as people write it for an option that they turn off."""
+    if value is not False:
+        settings.nothing(value)
+
+
+RULES: dict[str, Rule] = OffPolicy.setting_rules | {
+    "exploration_fraction": settings.NON_NEGATIVE,
+    "exploration_initial_eps": settings.FRACTION,
+    "exploration_final_eps": settings.FRACTION,
+    "double": settings.flag,
+    "dueling": Either(Choice(("max", "mean")), _off),
+    "noisy": settings.flag,
+    "noisy_sigma": settings.NON_NEGATIVE,
+    "distribution": Either(Choice(("categorical", "quantile", "implicit")), _off),
+    "n_atoms": Count(2),
+    "v_min": Either(settings.FINITE, settings.nothing),
+    "v_max": Either(settings.FINITE, settings.nothing),
+    "n_quantiles": Count(),
+    "ent_coef": Either(settings.nothing, temperature.tuned, temperature.GIVEN),
+    "target_entropy": Either(settings.AUTO, settings.POSITIVE),
+    "munchausen": settings.flag,
+    "munchausen_scale": settings.FRACTION,
+    "munchausen_clip": settings.Number(high=0, ends="(]"),
+}
+
+
+def resolve(arguments: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]:
+    """The options, and ε, that the caller left open. A preset gives way to whatever the caller asked for."""
+    asked = {
+        name: settings.check(name, arguments[name], RULES[name]) for name in ALL_OFF if arguments[name] is not PRESET
+    }
+    defaults = ALL_OFF | preset
+    if asked.get("munchausen"):
+        defaults["ent_coef"] = MUNCHAUSEN_TEMPERATURE
+    if (defaults | asked)["ent_coef"] is not None:
+        defaults["double"] = False
+    if isinstance(buffer := arguments["replay_buffer_class"], type):
+        defaults["prioritized"] = issubclass(buffer, PrioritizedReplayBuffer)
+        if not issubclass(buffer, CompactReplayBuffer):
+            defaults["n_steps"] = 1
+    options = defaults | asked
+    explores_by_itself = options["noisy"] or (options["ent_coef"] is not None and not options["munchausen"])
+    for name, rate in (("exploration_initial_eps", 1.0), ("exploration_final_eps", 0.02)):
+        if arguments[name] is PRESET:
+            options[name] = 0.0 if explores_by_itself else rate
+    return options
+
+
+def check_combination(model: Any) -> None:
+    """Refuse what has no definition."""
+    soft = model.ent_coef is not None
+    if model.munchausen and not soft:
+        raise ValueError(f"munchausen=True needs a temperature: set ent_coef, usually to {MUNCHAUSEN_TEMPERATURE}.")
+    if model.double and soft:
+        other = "munchausen=True" if model.munchausen else f"ent_coef={model.ent_coef!r}"
+        raise ValueError(f"double=True does not combine with {other}: a soft backup picks no action.")
+    buffer = model.replay_buffer_class or CompactReplayBuffer
+    if soft and model.n_steps > 1 and not issubclass(buffer, CompactReplayBuffer):
+        raise ValueError(
+            f"ent_coef with n_steps={model.n_steps} needs the states inside each window, which "
+            f"replay_buffer_class={buffer.__name__} does not give."
+        )
+    if (model.v_min is None) != (model.v_max is None):
+        raise ValueError("Give both v_min and v_max, or neither to have the support fitted to the task.")
+    if model.v_min is not None and model.v_min >= model.v_max:
+        raise ValueError(f"v_min ({model.v_min:g}) must be below v_max ({model.v_max:g}).")

@@ -1,0 +1,158 @@
+"""Action distributions as functions of one parameter tensor, ``[batch, parameters]``.
+
+SB3's distribution objects are rebuilt at every call, check their arguments and overwrite themselves, which is slow,
+cannot be compiled, and makes the old policy equal the new. These hold no state.
+"""
+
+from abc import ABC, abstractmethod
+from itertools import accumulate
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from gymnasium import spaces
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution, TanhBijector
+from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import Tensor
+
+from sb3_ext.common.acting import as_array, as_env_actions, sample_categorical
+from sb3_ext.functional import (
+    bernoulli_log_probs,
+    categorical_entropy,
+    categorical_kl,
+    gaussian_entropy,
+    gaussian_kl,
+    gaussian_log_prob,
+    state_dependent_log_std,
+    tanh_log_jacobian,
+)
+
+
+class ActionDistribution(ABC):
+    """Actions are flat, ``[batch, dimensions]``, and count from zero; ``to_env`` gives them the space's own form."""
+
+    def __init__(self, policy: ActorCriticPolicy) -> None:
+        self.policy, self.space = policy, policy.action_space
+
+    @abstractmethod
+    def parameters(self, latent: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def log_prob(self, parameters: Tensor, actions: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def entropy(self, parameters: Tensor, log_prob: Tensor) -> Tensor:
+        """Exact where there is a closed form; otherwise estimated from the actions' ``log_prob``."""
+
+    @abstractmethod
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        """KL(old‖new), summed over action dimensions."""
+
+    @abstractmethod
+    def draw(self, latent: Tensor, rng: np.random.Generator | None) -> np.ndarray:
+        """A sample, or without ``rng`` the mode."""
+
+    @abstractmethod
+    def to_env(self, actions: np.ndarray) -> np.ndarray: ...
+
+
+class Categoricals(ActionDistribution):
+    """Discrete and MultiDiscrete: the log-probabilities of independent choices, side by side."""
+
+    def __init__(self, policy: ActorCriticPolicy, sizes: list[int]) -> None:
+        super().__init__(policy)
+        self.sizes = sizes
+        self.bounds = list(zip(accumulate([0, *sizes]), accumulate(sizes), strict=False))
+
+    def parameters(self, latent: Tensor) -> Tensor:
+        logits = self.policy.action_net(latent)
+        if len(self.sizes) == 1:
+            return logits.log_softmax(1)
+        return torch.cat([part.log_softmax(1) for part in logits.split(self.sizes, 1)], 1)
+
+    def _columns(self, actions: Tensor) -> Tensor:
+        if len(self.sizes) == 1:
+            return actions.long()
+        return torch.stack([actions[:, index].long() + start for index, (start, _) in enumerate(self.bounds)], 1)
+
+    def log_prob(self, parameters: Tensor, actions: Tensor) -> Tensor:
+        return parameters.gather(1, self._columns(actions)).sum(1)
+
+    def one_hot(self, actions: Tensor) -> Tensor:
+        return F.one_hot(self._columns(actions), sum(self.sizes)).sum(1).float()
+
+    def entropy(self, parameters: Tensor, log_prob: Tensor) -> Tensor:
+        return categorical_entropy(parameters)
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        return categorical_kl(old, new)
+
+    def draw(self, latent: Tensor, rng: np.random.Generator | None) -> np.ndarray:
+        logits = as_array(self.policy.action_net(latent))
+        if len(self.sizes) == 1:
+            return sample_categorical(logits, rng)[:, None]
+        return np.stack([sample_categorical(logits[:, start:stop], rng) for start, stop in self.bounds], 1)
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        shaped = actions.reshape(-1, *self.space.shape) + getattr(self.space, "start", 0)  # type: ignore[misc]
+        return shaped.astype(self.space.dtype, copy=False)
+
+
+class Bits(Categoricals):
+    """MultiBinary: a two-way choice per bit, from one logit each."""
+
+    def parameters(self, latent: Tensor) -> Tensor:
+        return bernoulli_log_probs(self.policy.action_net(latent))
+
+    def draw(self, latent: Tensor, rng: np.random.Generator | None) -> np.ndarray:
+        logits = as_array(self.policy.action_net(latent))
+        return (logits > (0 if rng is None else rng.logistic(size=logits.shape))).astype(np.int64)
+
+
+class Gaussian(ActionDistribution):
+    """Box: the means, then the log standard deviations. With gSDE these depend on the state, and tanh may follow."""
+
+    def parameters(self, latent: Tensor) -> Tensor:
+        mean, kind = self.policy.action_net(latent), self.policy.action_dist
+        if isinstance(kind, StateDependentNoiseDistribution):
+            log_std = state_dependent_log_std(latent.detach(), kind.get_std(self.policy.log_std), kind.epsilon)
+            return torch.cat([mean, log_std], 1)
+        return torch.cat([mean, self.policy.log_std.expand_as(mean)], 1)
+
+    def log_prob(self, parameters: Tensor, actions: Tensor) -> Tensor:
+        if not self.policy.squash_output:
+            return gaussian_log_prob(actions, *parameters.chunk(2, 1))
+        unsquashed = TanhBijector.inverse(actions)
+        return gaussian_log_prob(unsquashed, *parameters.chunk(2, 1)) - tanh_log_jacobian(unsquashed, 1e-6)
+
+    def entropy(self, parameters: Tensor, log_prob: Tensor) -> Tensor:
+        return -log_prob if self.policy.squash_output else gaussian_entropy(parameters.chunk(2, 1)[1])
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        return gaussian_kl(*old.chunk(2, 1), *new.chunk(2, 1))  # tanh is a bijection, so it leaves the KL as it is.
+
+    def draw(self, latent: Tensor, rng: np.random.Generator | None) -> np.ndarray:
+        if rng is None:
+            return self.squash(as_array(self.policy.action_net(latent)))
+        parameters = as_array(self.parameters(latent))
+        mean, log_std = parameters.reshape(len(parameters), 2, -1).swapaxes(0, 1)
+        return self.squash(mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32))
+
+    def squash(self, samples: np.ndarray) -> np.ndarray:
+        return np.tanh(samples) if self.policy.squash_output else samples
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        assert isinstance(self.space, spaces.Box)
+        return as_env_actions(actions, self.space, scaled=self.policy.squash_output)
+
+
+def distribution_of(policy: ActorCriticPolicy) -> ActionDistribution:
+    match space := policy.action_space:
+        case spaces.Discrete():
+            return Categoricals(policy, [int(space.n)])
+        case spaces.MultiDiscrete():
+            return Categoricals(policy, space.nvec.tolist())
+        case spaces.MultiBinary():
+            return Bits(policy, [2] * space.shape[0])
+        case _:
+            return Gaussian(policy)

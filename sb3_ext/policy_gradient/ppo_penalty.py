@@ -1,0 +1,232 @@
+"""PPO with an adaptive KL penalty in place of clipping."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from stable_baselines3.common.utils import explained_variance
+from torch import Tensor
+
+from sb3_ext.common import settings
+from sb3_ext.common.acting import as_array, as_tensors, refuse_overrides
+from sb3_ext.common.schedules import value_at
+from sb3_ext.common.settings import Either, Rule
+from sb3_ext.engine import Step
+from sb3_ext.functional import Scalar, adapt_kl_coef, clipped_values, penalized_surrogate, standardize
+from sb3_ext.policy_gradient.on_policy import OnPolicy
+from sb3_ext.policy_gradient.rollout import merge_steps_and_envs, select, stack
+
+# From either bound, ten updates bring β back to 1.
+MIN_KL_COEF, MAX_KL_COEF = 2.0**-10, 2.0**10
+
+
+class Minibatch(NamedTuple):
+    observations: PyTorchObs
+    actions: Tensor
+    old_parameters: Tensor
+    old_log_prob: Tensor
+    old_values: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+
+class PPOPenalty(OnPolicy):
+    """Maximises E[ρA − β·KL(old‖new)], and after each update moves β to keep the KL near ``kl_target``.
+
+    It takes the arguments of SB3's ``PPO`` except ``clip_range``. The live β is ``model.kl_coef``.
+
+    :param ent_coef: a number or a schedule
+    :param target_kl: SB3's early stop, which ends an update once its approximate KL passes 1.5 times this
+    :param kl_target: δ, a number or a schedule: β halves if KL < δ / 1.5 and doubles if KL > 1.5 δ
+    :param initial_kl_coef: β at the start
+    :param adaptive_kl: False keeps β fixed
+    :param compile: compile the update: True, False, or "auto" when the run is long enough to repay it
+    :param checkpoint_dir: where to keep checkpoints, and to resume from
+    :param checkpoint_interval: env steps between checkpoints
+    """
+
+    setting_rules: ClassVar[dict[str, Rule]] = OnPolicy.setting_rules | {
+        "batch_size": settings.Count(),
+        "n_epochs": settings.Count(),
+        "clip_range_vf": Either(settings.nothing, settings.Scheduled(settings.POSITIVE)),
+        "target_kl": Either(settings.nothing, settings.POSITIVE),
+        "kl_target": settings.Scheduled(settings.POSITIVE),
+        "initial_kl_coef": settings.NON_NEGATIVE,
+        "adaptive_kl": settings.flag,
+    }
+
+    batch_size: int
+    n_epochs: int
+    clip_range_vf: float | Schedule | None
+    target_kl: float | None
+    kl_target: float | Schedule
+    initial_kl_coef: float
+    adaptive_kl: bool
+    kl_coef: float
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 3e-4,
+        n_steps: int = 2048,
+        batch_size: int = 64,
+        n_epochs: int = 10,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        *,
+        kl_target: float | Schedule = 0.01,
+        initial_kl_coef: float = 1.0,
+        adaptive_kl: bool = True,
+        clip_range_vf: float | Schedule | None = None,
+        normalize_advantage: bool = True,
+        ent_coef: float | Schedule = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        target_kl: float | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        compile: bool | str = "auto",
+        checkpoint_dir: str | None = None,
+        checkpoint_interval: int = 100_000,
+        _init_setup_model: bool = True,
+    ) -> None:
+        self._store(OnPolicyAlgorithm, locals())
+        if _init_setup_model:
+            self._setup_model()
+
+    def _build(self) -> Step:
+        stock = DictRolloutBuffer if isinstance(self.rollout_buffer, DictRolloutBuffer) else RolloutBuffer
+        refuse_overrides(self.rollout_buffer, stock, ("add", "get", "_get_samples"))
+        if not (self.adaptive_kl and hasattr(self, "kl_coef")):
+            self.kl_coef = self.initial_kl_coef
+        return super()._build()
+
+    def _set_up_loaded(self, changes: dict[str, Any]) -> None:
+        super()._set_up_loaded(changes)
+        self.kl_coef = settings.check("kl_coef", changes.get("kl_coef", self.kl_coef), settings.NON_NEGATIVE)
+
+    def _planned_updates(self, steps: int) -> tuple[float, int]:
+        rows = min(self.batch_size, self.n_steps * self.n_envs)
+        return steps * self.n_epochs / rows, rows
+
+    def _update(
+        self,
+        batch: Minibatch,
+        kl_coef: Scalar,
+        ent_coef: Scalar | None,
+        vf_coef: Scalar,
+        clip_range_vf: Scalar | None,
+        normalize_advantage: bool,
+        max_grad_norm: Scalar,
+    ) -> dict[str, Tensor]:
+        parameters, values = self._evaluate(batch.observations)
+        log_prob = self._distribution.log_prob(parameters, batch.actions)
+        kl = self._distribution.kl(batch.old_parameters, parameters)
+        advantages = standardize(batch.advantages) if normalize_advantage else batch.advantages
+        policy_loss = -penalized_surrogate(log_prob - batch.old_log_prob, advantages, kl, kl_coef)
+        if clip_range_vf is not None:
+            values = clipped_values(values, batch.old_values, clip_range_vf)
+        value_loss = F.mse_loss(values, batch.returns)
+        loss = policy_loss + vf_coef * value_loss
+        if ent_coef is not None:
+            loss = loss - ent_coef * self._distribution.entropy(parameters, log_prob).mean()
+        self._descent.minimize(loss, max_grad_norm)
+        return {"policy_gradient_loss": policy_loss.detach(), "value_loss": value_loss.detach(), "loss": loss.detach()}
+
+    def train(self) -> None:
+        """Make ``n_epochs`` passes over the rollout buffer, then adapt β."""
+        progress = self._current_progress_remaining
+        clip_range_vf = None if self.clip_range_vf is None else value_at("clip_range_vf", self.clip_range_vf, progress)
+        ent_coef = value_at("ent_coef", self.ent_coef, progress) if self.ent_coef else None
+        coefficients = float(self.kl_coef), ent_coef, float(self.vf_coef), clip_range_vf
+        observations, data = self._training_data()
+
+        self._begin_training()
+        metrics = []
+        for batch in self._minibatches(data):
+            if self.target_kl is not None and self._approximate_kl(batch) > 1.5 * self.target_kl:
+                break
+            metrics.append(self._step(batch, *coefficients, self.normalize_advantage, float(self.max_grad_norm)))
+        self._set_training_mode(False)
+        self._end_training(metrics)
+
+        parameters, _ = self._in_chunks(self._evaluate, observations)
+        kl = self._distribution.kl(data.old_parameters, parameters).mean().item()
+        entropy = self._distribution.entropy(parameters, self._distribution.log_prob(parameters, data.actions))
+        self.logger.record("train/kl", kl)
+        self.logger.record("train/kl_coef", self.kl_coef)
+        self.logger.record("train/entropy_loss", -entropy.mean().item())
+        self.logger.record(
+            "train/explained_variance", explained_variance(*map(as_array, (data.old_values, data.returns)))
+        )
+        if self.adaptive_kl:
+            adapted = adapt_kl_coef(self.kl_coef, kl, value_at("kl_target", self.kl_target, progress))
+            self.kl_coef = min(max(adapted, MIN_KL_COEF), MAX_KL_COEF)
+
+    def _finish_rollout(self) -> None:
+        """Fill SB3's rollout buffer, as its collector would have, and let it compute GAE."""
+        steps, buffer, cutoffs = self.rollout.stacked(), self.rollout_buffer, self.rollout.cutoffs
+        buffer.buffer_size, buffer.gamma, buffer.gae_lambda = len(self.rollout), self.gamma, self.gae_lambda
+        buffer.reset()
+        parameters, values = self._in_chunks(self._evaluate, merge_steps_and_envs(steps.observations))
+        actions = torch.as_tensor(merge_steps_and_envs(steps.actions), device=self.device)
+        buffer.observations, buffer.actions = steps.observations, steps.actions
+        buffer.rewards[:] = steps.rewards
+        buffer.episode_starts[:] = steps.episode_starts
+        buffer.values[:] = as_array(values).reshape(steps.dones.shape)
+        buffer.log_probs[:] = as_array(self._distribution.log_prob(parameters, actions)).reshape(steps.dones.shape)
+        buffer.pos, buffer.full = buffer.buffer_size, True
+        if cutoffs:
+            last_values = self._in_chunks(self._evaluate, stack([cutoff.last_observation for cutoff in cutoffs]))[1]
+            for cutoff, value in zip(cutoffs, last_values.tolist(), strict=True):
+                buffer.rewards[cutoff.step, cutoff.env] += self.gamma * value
+        buffer.compute_returns_and_advantage(self._in_chunks(self._evaluate, self._last_obs)[1], steps.dones[-1])
+
+    def _training_data(self) -> tuple[Any, Minibatch]:
+        """The rollout buffer as one batch, read only now, since a callback may have changed it."""
+        buffer = self.rollout_buffer
+        names = "observations", "actions", "log_probs", "values", "advantages", "returns"
+        columns = [getattr(buffer, name) for name in names]
+        observations, actions, *numbers = columns if buffer.generator_ready else map(merge_steps_and_envs, columns)
+        self._set_training_mode(False)
+        old_parameters, _ = self._in_chunks(self._evaluate, observations)
+        tensors = [torch.as_tensor(column, dtype=torch.float32, device=self.device).flatten() for column in numbers]
+        taken = torch.as_tensor(actions, device=self.device)
+        return observations, Minibatch(as_tensors(observations, self.device), taken, old_parameters, *tensors)
+
+    def _minibatches(self, data: Minibatch) -> Iterator[Minibatch]:
+        for _ in range(self.n_epochs):
+            self._n_updates += 1
+            order = torch.from_numpy(self._rng.permutation(len(data.actions))).to(self.device)
+            shuffled = [_split(select(column, order), self.batch_size) for column in data]
+            yield from map(Minibatch._make, zip(*shuffled, strict=True))
+
+    def _approximate_kl(self, batch: Minibatch) -> float:
+        """SB3's estimator, E[ρ − 1 − log ρ]."""
+        with torch.no_grad():
+            log_prob = self._distribution.log_prob(self._evaluate(batch.observations)[0], batch.actions)
+        log_ratio = log_prob - batch.old_log_prob
+        return (log_ratio.expm1() - log_ratio).mean().item()
+
+
+def _split(column: Any, size: int) -> Sequence[Any]:
+    if not isinstance(column, dict):
+        return column.split(size)
+    return [
+        dict(zip(column, parts, strict=True))
+        for parts in zip(*(part.split(size) for part in column.values()), strict=True)
+    ]

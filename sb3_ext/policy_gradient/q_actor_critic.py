@@ -1,0 +1,146 @@
+"""The policy gradient weighted by a learned action value."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from gymnasium import spaces
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from torch import Tensor
+
+from sb3_ext.common.acting import as_tensors, refuse_overrides
+from sb3_ext.common.checked_env import with_terminal_observations
+from sb3_ext.common.schedules import value_at
+from sb3_ext.engine import Step
+from sb3_ext.functional import Scalar, select_actions, standardize, td_target
+from sb3_ext.policy_gradient.distributions import Categoricals
+from sb3_ext.policy_gradient.on_policy import OnPolicy
+from sb3_ext.policy_gradient.q_policies import QCnnPolicy, QMlpPolicy, QMultiInputPolicy
+from sb3_ext.policy_gradient.rollout import merge_steps_and_envs, stack
+
+
+class Transitions(NamedTuple):
+    observations: PyTorchObs
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor  # γ, or 0 at a termination.
+    next_observations: PyTorchObs
+    next_actions: Tensor | None  # Drawn from π. None for Discrete actions, whose expectation is exact.
+
+
+class QActorCritic(OnPolicy):
+    """∇J = E[∇log π(a|s) · Q(s, a)], with Q fitted on the same rollout to r + γ E_π[Q′].
+
+    Arguments not listed here are those of SB3's ``A2C``.
+
+    :param normalize_advantage: standardise Q over the batch before it weighs the gradient
+    :param ent_coef: a number or a schedule
+    :param vf_coef: the weight of the critic's mean squared TD error
+    :param compile: compile the update: True, False, or "auto" when the run is long enough to repay it
+    :param checkpoint_dir: where to keep checkpoints, and to resume from
+    :param checkpoint_interval: env steps between checkpoints
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": QMlpPolicy,
+        "CnnPolicy": QCnnPolicy,
+        "MultiInputPolicy": QMultiInputPolicy,
+    }
+    policy: QMlpPolicy
+
+    def __init__(
+        self,
+        policy: str | type[QMlpPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        n_steps: int = 32,
+        gamma: float = 0.99,
+        *,
+        normalize_advantage: bool = True,
+        ent_coef: float | Schedule = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        compile: bool | str = "auto",
+        checkpoint_dir: str | None = None,
+        checkpoint_interval: int = 100_000,
+        _init_setup_model: bool = True,
+    ) -> None:
+        self._store(OnPolicyAlgorithm, locals(), gae_lambda=0.0)
+        if _init_setup_model:
+            self._setup_model()
+
+    def _build(self) -> Step:
+        refuse_overrides(self.policy, QMlpPolicy, ())
+        return super()._build()
+
+    def _planned_updates(self, steps: int) -> tuple[float, int]:
+        return steps / (self.n_steps * self.n_envs), self.n_steps * self.n_envs
+
+    def _update(
+        self, batch: Transitions, ent_coef: Scalar, vf_coef: Scalar, normalize_advantage: bool, max_grad_norm: Scalar
+    ) -> dict[str, Tensor]:
+        with torch.no_grad():
+            next_actor, next_critic = self._latents(batch.next_observations)
+            if batch.next_actions is None:
+                next_values = (self._distribution.parameters(next_actor).exp() * self.policy.q_net(next_critic)).sum(1)
+            else:
+                next_values = self._q_values(next_critic, batch.next_actions)
+            targets = td_target(batch.rewards, batch.discounts, next_values)
+        actor, critic = self._latents(batch.observations)
+        q_values = self._q_values(critic, batch.actions)
+        value_loss = F.mse_loss(q_values, targets)
+
+        parameters = self._distribution.parameters(actor)
+        log_prob = self._distribution.log_prob(parameters, batch.actions)
+        phi = q_values.detach()
+        policy_loss = -(log_prob * (standardize(phi) if normalize_advantage else phi)).mean()
+        entropy_loss = -self._distribution.entropy(parameters, log_prob).mean()
+        self._descent.minimize(policy_loss + ent_coef * entropy_loss + vf_coef * value_loss, max_grad_norm)
+        losses = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy_loss": entropy_loss}
+        return {name: loss.detach() for name, loss in losses.items()} | {"phi_variance": phi.var(correction=0)}
+
+    def _q_values(self, latent: Tensor, actions: Tensor) -> Tensor:
+        if isinstance(self.action_space, spaces.Discrete):
+            return select_actions(self.policy.q_net(latent), actions.flatten())
+        encoded = self._distribution.one_hot(actions) if isinstance(self._distribution, Categoricals) else actions
+        return self.policy.q_net(torch.cat([latent, encoded], 1)).flatten()
+
+    def train(self) -> None:
+        """Take one step on the rollout just collected."""
+        ent_coef = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)
+        self._begin_training()
+        results = self._step(
+            self._batch, ent_coef, float(self.vf_coef), self.normalize_advantage, float(self.max_grad_norm)
+        )
+        self._n_updates += 1
+        self._end_training([results])
+
+    def _finish_rollout(self) -> None:
+        steps = self.rollout.stacked()
+        following = merge_steps_and_envs(
+            stack([*(record.observations for record in self.rollout.records[1:]), self._last_obs])
+        )
+        cutoffs = {cutoff.step * self.n_envs + cutoff.env: cutoff.last_observation for cutoff in self.rollout.cutoffs}
+        next_observations = as_tensors(with_terminal_observations(following, cutoffs), self.device)
+        discounts = np.where(steps.dones.ravel(), np.float32(0), np.float32(self.gamma))
+        discounts[list(cutoffs)] = self.gamma
+        next_actions = None
+        if not isinstance(self.action_space, spaces.Discrete):
+            with torch.no_grad():
+                next_actions = as_tensors(
+                    self._distribution.draw(self._actor_latent(next_observations), self._rng), self.device
+                )
+        taken = map(merge_steps_and_envs, (steps.observations, steps.actions, steps.rewards.astype(np.float32)))
+        columns: list[Any] = [as_tensors(column, self.device) for column in (*taken, discounts)]
+        self._batch = Transitions._make([*columns, next_observations, next_actions])

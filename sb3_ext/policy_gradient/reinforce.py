@@ -1,0 +1,251 @@
+"""The Monte-Carlo policy gradient."""
+
+import operator
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from stable_baselines3.common.utils import explained_variance
+from torch import Tensor
+
+from sb3_ext.common import settings
+from sb3_ext.common.acting import as_array, as_tensors
+from sb3_ext.common.checked_env import require_finite
+from sb3_ext.common.memory import available_memory
+from sb3_ext.common.schedules import value_at
+from sb3_ext.common.settings import PRESET, Default, Rule
+from sb3_ext.functional import Scalar, discounted_returns, standardize
+from sb3_ext.policy_gradient.on_policy import OnPolicy
+from sb3_ext.policy_gradient.rollout import select
+
+MEMORY_CHECK_INTERVAL = 256
+# A compiled step has fixed shapes, so batches are padded to this many rows times a power of four.
+SMALLEST_PADDED_BATCH = 1024
+
+
+class Episodes(NamedTuple):
+    """Whole episodes laid end to end, one row per step."""
+
+    observations: Any  # Arrays, which go to the device in chunks.
+    actions: Tensor
+    returns: Tensor  # Gₜ, or the trajectory's return at each of its steps.
+    discounts: Tensor  # γᵗ, or 1.
+    count: int
+
+
+class REINFORCE(OnPolicy):
+    """∇J = mean over episodes of Σₜ ∇log π(aₜ|sₜ) · Φₜ, with one step per batch of whole episodes.
+
+    A time limit ends a return: nothing is bootstrapped. Arguments not listed here are those of SB3's ``A2C``.
+
+    :param n_episodes: episodes per update, rounded up so that each env plays the same number
+    :param reward_to_go: Φ is the return from step t on; if False, the whole trajectory's return
+    :param baseline: subtract a learned V(sₜ) from the reward-to-go; on unless ``reward_to_go`` is False
+    :param discount_gradient: weigh step t by γᵗ, which makes reward-to-go unbiased for the discounted return
+    :param normalize_advantage: standardise Φ over the batch
+    :param ent_coef: a number or a schedule
+    :param max_episode_steps: an episode longer than this is taken to be endless, and is an error
+    :param compile: compile the update; "auto" never does, since updates are rare
+    :param checkpoint_dir: where to keep checkpoints, and to resume from
+    :param checkpoint_interval: env steps between checkpoints
+    """
+
+    setting_rules: ClassVar[dict[str, Rule]] = OnPolicy.setting_rules | {
+        "n_episodes": settings.Count(),
+        "reward_to_go": settings.flag,
+        "baseline": settings.flag,
+        "discount_gradient": settings.flag,
+        "max_episode_steps": settings.Count(),
+    }
+
+    n_episodes: int
+    reward_to_go: bool
+    baseline: bool
+    discount_gradient: bool
+    max_episode_steps: int
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 2e-3,
+        *,
+        n_episodes: int = 2,
+        gamma: float = 0.99,
+        reward_to_go: bool = True,
+        baseline: bool | Default = PRESET,
+        discount_gradient: bool = False,
+        normalize_advantage: bool = False,
+        ent_coef: float | Schedule = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        max_episode_steps: int = 100_000,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        compile: bool | str = "auto",
+        checkpoint_dir: str | None = None,
+        checkpoint_interval: int = 100_000,
+        _init_setup_model: bool = True,
+    ) -> None:
+        baseline = reward_to_go if baseline is PRESET else baseline
+        self._store(OnPolicyAlgorithm, locals(), n_steps=1, gae_lambda=1.0)
+        if _init_setup_model:
+            self._setup_model()
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        for name in ("baseline", "discount_gradient"):
+            if getattr(self, name) and not self.reward_to_go:
+                raise ValueError(f"{name}=True applies to reward-to-go, so it does not go with reward_to_go=False.")
+
+    def _planned_updates(self, steps: int) -> tuple[float, int]:
+        return 0, 200 * self.n_episodes
+
+    def _update(
+        self,
+        observations: PyTorchObs,
+        actions: Tensor,
+        phi: Tensor,
+        returns: Tensor | None,
+        used: Tensor,
+        n_episodes: Scalar,
+        ent_coef: Scalar,
+        vf_coef: Scalar,
+        max_grad_norm: Scalar,
+    ) -> dict[str, Tensor]:
+        """Every term is summed over an episode's steps and averaged over episodes. ``used`` is 0 on padding."""
+        parameters, values = self._evaluate(observations)
+        log_prob = self._distribution.log_prob(parameters, actions)
+        entropy = torch.dot(used, self._distribution.entropy(parameters, log_prob))
+        policy_loss = -torch.dot(used, log_prob * phi) / n_episodes
+        loss = policy_loss - ent_coef * entropy / n_episodes
+        results = {"policy_loss": policy_loss.detach(), "entropy_loss": -entropy.detach() / used.sum()}
+        if returns is not None:
+            squared_error = torch.dot(used, (returns - values).square())
+            loss = loss + vf_coef * squared_error / n_episodes
+            results["value_loss"] = squared_error.detach() / used.sum()
+        self._descent.minimize(loss, max_grad_norm)
+        return results
+
+    def train(self) -> None:
+        """Take one step on the episodes just collected."""
+        episodes = self._batch
+        phi = episodes.returns
+        if self.baseline:
+            self._set_training_mode(False)
+            values = self._in_chunks(self._evaluate, episodes.observations)[1]
+            phi = phi - values
+            fit = explained_variance(as_array(values), as_array(episodes.returns))
+            self.logger.record("train/explained_variance", fit)
+        self.logger.record("train/phi_variance", phi.var(correction=0).item())
+        phi = episodes.discounts * (standardize(phi) if self.normalize_advantage else phi)
+
+        size = len(phi)
+        rows = torch.arange(size if self._step.mode == "eager" else _padded_size(size), device=self.device)
+        columns = as_tensors(episodes.observations, self.device), episodes.actions, phi, episodes.returns
+        observations, actions, phi, returns = (select(column, rows % size) for column in columns)
+        ent_coef = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)
+        coefficients = map(float, (episodes.count, ent_coef, self.vf_coef, self.max_grad_norm))
+        self._begin_training()
+        results = self._step(
+            observations, actions, phi, returns if self.baseline else None, (rows < size).float(), *coefficients
+        )
+        self._n_updates += 1
+        self._end_training([results])
+
+    def _begin_learning(self, restarts: bool) -> None:
+        super()._begin_learning(restarts)
+        self._quotas = [-(-self.n_episodes // self.n_envs)] * self.n_envs
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        if self._last_episode_starts is None or not self._last_episode_starts.all():
+            self._last_obs = None  # An earlier call left episodes half played.
+        return super()._setup_learn(*args, **kwargs)
+
+    def _start_rollout(self) -> None:
+        super()._start_rollout()
+        assert self.env is not None and self._last_episode_starts is not None
+        if not self._last_episode_starts.all():
+            # Envs that met their quota early have played on under the old policy.
+            self._last_obs, self._last_episode_starts = self.env.reset(), np.ones(self.n_envs, bool)  # type: ignore[assignment]
+            require_finite("observation", self._last_obs, self.num_timesteps)
+
+    def _rollout_is_complete(self) -> bool:
+        """Each env plays a number of episodes that is fixed in advance, so that short ones are not favoured."""
+        rollout, steps = self.rollout, len(self.rollout)
+        if self.num_timesteps >= self._total_timesteps:
+            begun = (
+                finished + (began < steps) for finished, began in zip(rollout.finished, rollout.began, strict=True)
+            )
+            self._quotas = list(map(min, self._quotas, begun))
+        if steps - min(rollout.began) >= self.max_episode_steps:
+            raise ValueError(
+                f"An episode has run for max_episode_steps={self.max_episode_steps:,} steps without ending. REINFORCE "
+                "learns from whole episodes: add a gymnasium.wrappers.TimeLimit, or raise max_episode_steps."
+            )
+        if steps % MEMORY_CHECK_INTERVAL == 1:
+            self._require_memory()
+        return all(map(operator.ge, rollout.finished, self._quotas))
+
+    def _require_memory(self) -> None:
+        observations = self.rollout.records[0].observations
+        parts = observations.values() if isinstance(observations, dict) else [observations]
+        # The update stacks the observations, selects from them and converts them to float32.
+        needed = sum(3 * part.nbytes + 4 * part.size for part in parts) * (len(self.rollout) + MEMORY_CHECK_INTERVAL)
+        if needed > 2**26 and needed > available_memory():
+            raise MemoryError(
+                f"After {len(self.rollout):,} steps the episodes have not ended, and more of them will not fit in "
+                "memory. REINFORCE learns from whole episodes: add a gymnasium.wrappers.TimeLimit, or lower n_episodes."
+            )
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        """Episodes past an env's quota are mostly short ones, which would bias the logged return."""
+        counted = map(operator.lt, self.rollout.finished, self._quotas)
+        super()._update_info_buffer([info if keep else {} for info, keep in zip(infos, counted, strict=True)], dones)
+
+    def _finish_rollout(self) -> None:
+        steps = self.rollout.stacked()
+        to_go = discounted_returns(
+            *(torch.from_numpy(a) for a in (steps.rewards.astype(float), self.gamma * ~steps.dones))
+        )
+        interrupted = {(cutoff.step, cutoff.env) for cutoff in self.rollout.cutoffs if cutoff.interrupted}
+        spans = []
+        for env, quota in enumerate(self._quotas):
+            ends = np.flatnonzero(steps.dones[:, env])
+            whole = [
+                (first, last)
+                for first, last in zip([0, *ends + 1], ends, strict=False)
+                if (last, env) not in interrupted
+            ]
+            spans += [(first, last - first + 1, env) for first, last in whole[:quota]]
+        firsts, lengths, envs = np.array(spans).T
+        firsts, envs = np.repeat(firsts, lengths), np.repeat(envs, lengths)
+        ages = np.concatenate([np.arange(length) for length in lengths])
+        rows = firsts + ages, envs
+        returns = to_go.numpy()[rows if self.reward_to_go else (firsts, envs)]
+        discounts = self.gamma**ages if self.discount_gradient else np.ones(len(ages))
+        self._batch = Episodes(
+            select(steps.observations, rows),
+            torch.as_tensor(steps.actions[rows], device=self.device),
+            *(torch.as_tensor(column, dtype=torch.float32, device=self.device) for column in (returns, discounts)),
+            count=len(spans),
+        )
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_quotas"]
+
+
+def _padded_size(size: int) -> int:
+    padded = SMALLEST_PADDED_BATCH
+    while padded < size:
+        padded *= 4
+    return padded
