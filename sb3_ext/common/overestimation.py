@@ -1,5 +1,6 @@
 """Logs what a Q-learner predicts beside what its policy then earns."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +9,10 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
+
+from sb3_ext.functional import boltzmann_log_policy, munchausen_bonus, tanh_log_jacobian
+
+N_PARTICLES = 256
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,16 @@ class ValueEstimate:
 
 
 class Decision(NamedTuple):
-    """:param entropy_bonus: −α·log π(a|s) for a soft learner, else 0"""
+    """An action and its Q.
+
+    :param entropy_bonus: −α·log π(a|s) of a soft learner, or its mean, which counts in the Q of earlier steps
+    :param reward_bonus: Munchausen's term, which counts in this step's Q too
+    """
 
     action: np.ndarray
     q_value: float
     entropy_bonus: float = 0.0
+    reward_bonus: float = 0.0
 
 
 class OverestimationCallback(BaseCallback):
@@ -107,7 +117,7 @@ class OverestimationCallback(BaseCallback):
             following, share = last.q_value + last.entropy_bonus, 1.0
         steps = []
         for decision, reward in reversed(played):
-            realised, share = reward + model.gamma * following, model.gamma * share
+            realised, share = reward + decision.reward_bonus + model.gamma * following, model.gamma * share
             steps.append((decision.q_value, realised, share))
             following = realised + decision.entropy_bonus
         return steps
@@ -115,14 +125,29 @@ class OverestimationCallback(BaseCallback):
 
 def _decide(model: Any, observation: Any) -> Decision:
     inputs, _ = model.policy.obs_to_tensor(observation)
-    if hasattr(model, "critic"):
-        return _decide_continuous(model, inputs)
-    q_values = model.q_net(inputs) if hasattr(model, "q_net") else model.quantile_net(inputs).mean(dim=1)
-    return Decision(np.array([int(q_values.argmax()) + model.action_space.start]), float(q_values.max()))
+    return _decide_continuous(model, inputs) if hasattr(model, "critic") else _decide_discrete(model, inputs)
+
+
+def _decide_discrete(model: Any, inputs: Any) -> Decision:
+    (q_values,) = model.q_net(inputs) if hasattr(model, "q_net") else model.quantile_net(inputs).mean(dim=1)
+    if getattr(model, "ent_coef", None) is None:
+        return Decision(np.array([int(q_values.argmax()) + model.action_space.start]), float(q_values.max()))
+    alpha = model.temperature
+    log_policy = boltzmann_log_policy(q_values, alpha)
+    index = int(torch.multinomial(log_policy.exp(), 1))
+    shaping = munchausen_bonus(log_policy[index], alpha, model.munchausen_scale, model.munchausen_clip)
+    action = np.array([index + model.action_space.start])
+    return Decision(
+        action, float(q_values[index]), -alpha * float(log_policy[index]), model.munchausen * float(shaping)
+    )
 
 
 def _decide_continuous(model: Any, inputs: Any) -> Decision:
-    if hasattr(model.actor, "action_log_prob"):
+    if hasattr(model.policy, "sampler"):
+        noise = torch.randn(1, N_PARTICLES, model.action_space.low.size, device=model.device)
+        (particles,) = model.policy.sampler(inputs, noise)
+        action, bonus = particles[:1].tanh(), model.temperature * _squashed_entropy(particles.cpu().double())
+    elif hasattr(model.actor, "action_log_prob"):
         action, log_prob = model.actor.action_log_prob(inputs)
         alpha = model.ent_coef_tensor if model.log_ent_coef is None else model.log_ent_coef.exp()
         bonus = -float(alpha * log_prob)
@@ -133,6 +158,15 @@ def _decide_continuous(model: Any, inputs: Any) -> Decision:
     q_value = critics.mean() if isinstance(critics, torch.Tensor) else min(critics)
     env_action = model.policy.unscale_action(action.cpu().numpy().reshape(1, *model.action_space.shape))
     return Decision(env_action, float(q_value), bonus)
+
+
+def _squashed_entropy(particles: torch.Tensor) -> float:
+    """A sampler has no density, so H(tanh u) comes from nearest-neighbour distances (Kozachenko and Leonenko)."""
+    count, dimensions = particles.shape
+    nearest = torch.cdist(particles, particles).fill_diagonal_(math.inf).amin(dim=1).clamp(min=1e-12)
+    log_unit_ball = dimensions / 2 * math.log(math.pi) - math.lgamma(dimensions / 2 + 1)
+    entropy = dimensions * nearest.log().mean() + log_unit_ball + math.log(count - 1) + np.euler_gamma
+    return float(entropy + tanh_log_jacobian(particles).mean())
 
 
 def _single_raw_env(env: Any) -> VecEnv:

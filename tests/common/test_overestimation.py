@@ -11,6 +11,8 @@ from stable_baselines3.common.logger import configure
 from stable_baselines3.common.vec_env import DummyVecEnv, VecCheckNan, VecNormalize
 
 from sb3_ext.common.overestimation import OverestimationCallback
+from sb3_ext.continuous import PrioritizedSAC, PrioritizedTD3, SoftQLearning
+from sb3_ext.dqn import DoubleDQN, SoftDQN
 
 BOX = spaces.Box(2, 4, (1,))
 TWO = spaces.Discrete(2)
@@ -50,7 +52,17 @@ def estimate(model, env, **settings):
     return result
 
 
-@pytest.mark.parametrize("algorithm, space", [(DQN, TWO), (QRDQN, TWO), (DDPG, BOX), (TD3, BOX)])
+@pytest.mark.parametrize(
+    "algorithm, space",
+    [
+        (DQN, TWO),
+        (QRDQN, TWO),
+        (DoubleDQN, spaces.Discrete(2, start=7)),
+        (DDPG, BOX),
+        (TD3, BOX),
+        (PrioritizedTD3, BOX),
+    ],
+)
 def test_compares_q_with_the_discounted_return(algorithm, space):
     result = estimate(constant_learner(algorithm, Corridor(space), 5.0), Corridor(space))
     assert (result.timesteps, result.predicted_q, result.bootstrap_share) == (4, 5, 0)
@@ -72,7 +84,7 @@ def test_the_bootstrap_uses_the_last_observation_and_not_the_reset():
     assert result.realised_return == pytest.approx(np.mean([1.75 + 3 / 8, 1.5 + 3 / 4, 1 + 3 / 2]))
 
 
-@pytest.mark.parametrize("algorithm", [SAC, TQC])
+@pytest.mark.parametrize("algorithm", [SAC, TQC, PrioritizedSAC])
 @pytest.mark.parametrize("ent_coef", [0.4, "auto_0.4"])
 def test_a_soft_return_includes_the_entropy_of_later_steps(algorithm, ent_coef, monkeypatch):
     model = constant_learner(algorithm, Corridor(BOX), 5.0, ent_coef=ent_coef)
@@ -80,6 +92,23 @@ def test_a_soft_return_includes_the_entropy_of_later_steps(algorithm, ent_coef, 
     result = estimate(model, Corridor(BOX))
     assert result.predicted_q == 5
     assert result.realised_return == pytest.approx(np.mean([1 + 2 / 2 + 2 / 4, 1 + 2 / 2, 1]))
+
+
+@pytest.mark.parametrize("munchausen", [False, True])
+def test_the_fixed_point_of_a_soft_dqn_shows_no_bias(munchausen):
+    entropy = 0.4 * np.log(2)
+    fixed_point = (1 - 0.9 * entropy * munchausen + 0.5 * entropy) / (1 - 0.5)
+    model = constant_learner(SoftDQN, Corridor(), fixed_point, ent_coef=0.4, munchausen=munchausen)
+    assert estimate(model, Corridor(ending="truncated")).bias == pytest.approx(0, abs=1e-6)
+
+
+def test_a_sampler_without_a_density_has_its_entropy_estimated(monkeypatch):
+    cube = spaces.Box(2, 4, (2,))
+    model = constant_learner(SoftQLearning, Corridor(cube), 5.0, ent_coef=0.4)
+    monkeypatch.setattr(model.policy.sampler, "forward", lambda _, noise: torch.erf(noise / 2**0.5).atanh())
+    bonus = 0.4 * 2 * np.log(2)  # The actions are uniform.
+    expected = np.mean([1.75 + 0.75 * bonus, 1.5 + 0.5 * bonus, 1])
+    assert estimate(model, Corridor(cube), n_eval_episodes=20).realised_return == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, lambda env: VecNormalize(DummyVecEnv([lambda: env]))])
