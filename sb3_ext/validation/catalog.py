@@ -19,7 +19,7 @@ def select(names: Sequence[str]) -> list[Check]:
 def _subject(name: str) -> str:
     if not isinstance(name, str):
         raise TypeError(f"Pass each name as its own string, as in validate('PPO', 'SAC'); got {name!r}.")
-    known = {_plain(subject): subject for subject in SUBJECTS}
+    known = {_plain(subject): subject for subject in SUBJECTS} | {"softq": "SoftQLearning"}
     if _plain(name) in known:
         return known[_plain(name)]
     closest = difflib.get_close_matches(_plain(name), known, n=1)
@@ -28,5 +28,5 @@ def _subject(name: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """Class names and RL Zoo's names differ only in case and separators."""
+    """Class names and RL Zoo's names differ only in case and separators, but for ``soft_q``."""
     return name.lower().replace("_", "").replace("-", "")

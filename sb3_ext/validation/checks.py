@@ -89,6 +89,12 @@ class Trial:
     expected: Callable[[Allowed], Mapping[str, ArrayLike]]
     figures: Mapping[str, float] = field(default_factory=dict)
 
+    def including(self, observed: Mapping[str, ArrayLike], expected: Mapping[str, ArrayLike]) -> "Trial":
+        """The same trial with more quantities to compare."""
+        return Trial(
+            {**self.observed, **observed}, lambda allowed: {**self.expected(allowed), **expected}, self.figures
+        )
+
     def errors(self, allowed: Allowed) -> dict[str, float]:
         expected = self.expected(allowed)
         return {name: relative_error(self.observed[name], expected[name]) for name in {**self.observed, **expected}}

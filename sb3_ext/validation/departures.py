@@ -15,7 +15,7 @@ Allowed = frozenset[Departure]
 UNDISCOUNTED_STATES = Departure(
     "no γᵗ weight",
     "Every step of an episode weighs the same, so the update is not the gradient of the discounted return.",
-    "no setting",
+    "discount_gradient=True in REINFORCE; no setting elsewhere",
 )
 LAMBDA_RETURN = Departure("λ-return target", "The critic fits the λ-return, not r + γV′.", "gae_lambda=0")
 NORMALISED_ADVANTAGE = Departure(
@@ -72,6 +72,11 @@ LOG_TEMPERATURE_LOSS = Departure(
     "temperature loss in log α",
     "It minimises log α·(H − H̄), not α·(H − H̄); the fixed point is the same.",
     "a numeric ent_coef",
+)
+NO_WINDOW_ENTROPY = Departure(
+    "no entropy inside n-step returns",
+    "The states between the first and the last of an n-step window earn no entropy, so Q is not the soft Q.",
+    "n_steps=1",
 )
 TANH_EPSILON = Departure(
     "1e-6 in the tanh correction",

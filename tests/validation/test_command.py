@@ -91,6 +91,7 @@ def test_a_list_of_names_is_refused_with_an_example():
 
 def test_names_ignore_case_separators_and_repeats():
     assert select(["qr_dqn", "Qr-Dqn"]) == select(["QRDQN"]) != []
+    assert select(["soft_q"]) == select(["SoftQLearning"])
 
 
 def test_lists_the_names(capsys):

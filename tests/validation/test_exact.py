@@ -8,6 +8,7 @@ from sb3_ext.validation.catalog import select
 from sb3_ext.validation.exact import action_values, entropy, gradients, trust_region, values
 from sb3_ext.validation.reference import action_values as reference
 from sb3_ext.validation.reference.mdp import MDP, total_variation
+from sb3_ext.validation.reference.stein import stein_direction
 from sb3_ext.validation.reference.trajectories import Trajectories
 from tests.validation.mutation import mutated
 
@@ -33,6 +34,7 @@ SLIPS = {
     "trpo.pinsker": (total_variation, " / 2", ""),
     "soft.objective soft.reward soft.improve": (entropy.soft_q_values, "ALPHA * ", "5 * ALPHA * "),
     "soft.auto": (entropy.tuned_temperature, "alpha -=", "alpha +="),
+    "sql.svgd": (stein_direction, "scores - 2", "scores + 2"),
     "sql.value": (entropy.importance_sampled_value, " / density", ""),
 }
 
@@ -58,6 +60,7 @@ COUNTER_EXAMPLES = {
     "soft.bellman": (1.56, 3.12),
     "sac.alpha": ([0.731, 1.193], [0.99995, 0.569]),
     "sql.alpha": (1.313, 1),
+    "sql.svgd": (0.2017, 1 / 3),
     "dueling.unique": ([5, 5], [0, 0]),
 }
 

@@ -1,5 +1,6 @@
 """Maximum-entropy values and policies."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,18 @@ from sb3_ext.validation.reference.action_values import soft_value
 from sb3_ext.validation.reference.calculus import Array, derivative, relative_error
 from sb3_ext.validation.reference.distributions import softmax
 from sb3_ext.validation.reference.mdp import MDP, entropy, kl, random_mdp, random_policy
+from sb3_ext.validation.reference.stein import stein_direction
 from sb3_ext.validation.reference.trajectories import random_episodes
 
 CHECKS = ExactChecks()
 ALPHA = 0.4  # Not 1, where a missing or squared α would not show.
+
+
+def settle(particles: Array, score: Callable[[Array], Array], rate: float) -> Array:
+    """Stein variational gradient descent on free particles."""
+    for _ in range(400):
+        particles = particles + rate * stein_direction(particles, particles, score(particles))
+    return particles
 
 
 def soft_q_values(mdp: MDP, policy: Array) -> Array:
@@ -124,3 +133,10 @@ def importance_sampled_value(rng: Generator) -> float:
     gaussian = estimate(0.15 * nodes, masses, np.exp(-(nodes**2) / 2) / (0.15 * np.sqrt(2 * np.pi)))
     uniform = estimate(*np.polynomial.legendre.leggauss(80), density=0.5)
     return relative_error([gaussian, uniform], 2 * [ALPHA * np.log(np.pi * ALPHA / curvature) / 2])
+
+
+# Sixty particles only approximate a density, which the tolerance covers.
+@CHECKS.add("sql.svgd", "under a flat Q, SVGD on u = atanh a spreads actions with variance 1/3", tolerance=0.04)
+def flat_q_is_uniform(rng: Generator) -> float:
+    particles = settle(0.3 * rng.normal(size=(60, 1)), score=lambda u: -2 * np.tanh(u), rate=0.3)
+    return relative_error(np.tanh(particles).var(), 1 / 3)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sb3_ext.validation.checks import Misprint
+from sb3_ext.validation.exact.entropy import settle
 from sb3_ext.validation.exact.gradients import true_gradient
 from sb3_ext.validation.exact.values import n_step_advantages, td_errors
 from sb3_ext.validation.reference.action_values import dueling, soft_value
@@ -198,6 +199,13 @@ def missing_sac_temperature() -> WrittenAndTrue:
 def missing_value_temperature() -> WrittenAndTrue:
     q_values = np.array([1, 0])
     return np.log(np.exp(q_values).sum()), soft_value(q_values, 0.1)
+
+
+@refutes("sql.svgd", "SVGD on a, with Σlog(1 − a²) added to Q, samples exp Q; variance under a flat Q")
+def misplaced_jacobian() -> WrittenAndTrue:
+    actions = settle(np.linspace(-0.5, 0.5, 60)[:, None], score=lambda a: -2 * a / (1 - a**2), rate=0.02)
+    nodes, masses = np.polynomial.legendre.leggauss(2)
+    return actions.var(), variance(nodes, masses / 2)
 
 
 @refutes("dueling.unique", "dueling makes A unique, so Q moves as far as A does")

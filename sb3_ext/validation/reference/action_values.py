@@ -57,9 +57,9 @@ def soft_value(q_values: Array, alpha: float) -> Array:
     return alpha * np.logaddexp.reduce(q_values / alpha, axis=-1)
 
 
-def munchausen_bonus(q_values: Array, actions: Array, alpha: float, scale: float, floor: float) -> Array:
-    """m·clip(α·log π̄(a|s), l₀, 0)"""
-    return scale * np.clip(alpha * pick(log_softmax(q_values / alpha), actions), floor, 0)
+def boltzmann_entropy(q_values: Array, alpha: float) -> Array:
+    log_policy = log_softmax(q_values / alpha)
+    return -np.sum(np.exp(log_policy) * log_policy, axis=-1)
 
 
 def proportional_probabilities(priorities: Array, alpha: float, epsilon: float) -> Array:

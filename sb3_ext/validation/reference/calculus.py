@@ -38,6 +38,13 @@ def gradient(function: Callable[[Weights], Any], weights: Weights, *prefixes: st
     return {name: partial(name) for name in weights if name.startswith(prefixes)}
 
 
+def square_grid(nodes: Array, masses: Array) -> tuple[Array, Array]:
+    """A quadrature rule for means in two dimensions: points ``[points, 1, 2]``, and masses that sum to 1."""
+    return np.stack(np.meshgrid(nodes, nodes), axis=-1).reshape(-1, 1, 2), np.outer(
+        masses, masses
+    ).ravel() / masses.sum() ** 2
+
+
 def descend(weights: Weights, slopes: Weights, rate: float) -> Weights:
     return weights | {name: weights[name] - rate * slope for name, slope in slopes.items()}
 

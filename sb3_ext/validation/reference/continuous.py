@@ -13,7 +13,12 @@ def td_errors(weights: Weights, batch: Batch, next_values: Array) -> Array:
     return batch.rewards + batch.discounts * next_values - critics(weights, "critic", batch.observations, batch.actions)
 
 
-def critic_gradient(weights: Weights, batch: Batch, next_values: Array, importance: Array | float = 1.0) -> Weights:
+def priorities(weights: Weights, batch: Batch, next_values: Array) -> Array:
+    """The critics' mean |δ|."""
+    return np.abs(td_errors(weights, batch, next_values)).mean(axis=0)
+
+
+def critic_gradient(weights: Weights, batch: Batch, next_values: Array, importance: Array | float) -> Weights:
     """∇ Σᵢ E[w·½δᵢ²]"""
     return gradient(
         lambda w: np.mean(importance * td_errors(w, batch, next_values) ** 2 / 2, 1).sum(), weights, "critic."

@@ -64,6 +64,11 @@ class Experience:
             self.next_observations[ends],
         )
 
+    def inside_windows(self, bonuses: Array, rows: Array, gamma: float, n_steps: int) -> Array:
+        """Σ_{0<i<m} γⁱ·bonusᵢ: what the states strictly inside each n-step window add to its return."""
+        insides = (self.remaining(row)[1:n_steps] for row in rows)
+        return np.array([gamma ** np.arange(1, len(inside) + 1) @ bonuses[inside] for inside in insides])
+
     def find(self, observations: Array) -> Array:
         """The row of each observation. They are random, so each occurs once."""
         matches = (observations[:, None] == self.observations).all(axis=-1)

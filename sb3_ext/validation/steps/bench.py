@@ -1,6 +1,7 @@
 """A tiny model on the scripted task, set up so that one update reveals its gradient."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,11 +13,12 @@ from gymnasium import spaces
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from sb3_ext.common.algorithm import Algorithm
 from sb3_ext.validation.checks import Trial
 from sb3_ext.validation.departures import Allowed
 from sb3_ext.validation.reference.calculus import Array, Weights, changes
 from sb3_ext.validation.reference.experience import Experience
-from sb3_ext.validation.steps.noise import RecordedNoise, as_array
+from sb3_ext.validation.steps.noise import RecordedNoise, as_array, recording
 from sb3_ext.validation.steps.task import ScriptedTask, recorded
 
 GAMMA = 0.9
@@ -25,6 +27,8 @@ TAU = 0.3
 N_ENVS = 2
 STEPS_PER_ENV = 24
 N_STEPS = N_ENVS * STEPS_PER_ENV
+# Buffers number transitions step by step; the experience lists them environment by environment.
+STEP_MAJOR = np.arange(N_STEPS).reshape(-1, N_ENVS).T.ravel()
 BATCH_SIZE = 40
 TINY_POLICY = {"net_arch": [5], "activation_fn": torch.nn.Tanh, "optimizer_class": torch.optim.SGD}
 
@@ -52,7 +56,7 @@ class Bench:
     """:param scale: of the rewards and of the weights"""
 
     def __init__(
-        self, algorithm: Callable[..., Any], action_space: spaces.Space, seed: int, scale: float = 1.0, **settings: Any
+        self, algorithm: Any, action_space: spaces.Space, seed: int, scale: float = 1.0, **settings: Any
     ) -> None:
         self.space = action_space
         self.rng = np.random.default_rng(seed)
@@ -60,8 +64,14 @@ class Bench:
         env = DummyVecEnv([partial(lambda task: task, task) for task in self._tasks])
         policy = TINY_POLICY | settings.pop("policy_kwargs", {})
         policy = {name: value for name, value in policy.items() if value is not None}
-        settings = {"gamma": GAMMA, "learning_rate": LEARNING_RATE, "policy_kwargs": policy} | settings
-        self.model = algorithm("MlpPolicy", env, seed=seed, device="cpu", **settings)
+        if issubclass(algorithm, Algorithm):
+            settings["compile"] = False
+        self.settings: dict[str, Any] = {
+            "gamma": GAMMA,
+            "learning_rate": LEARNING_RATE,
+            "policy_kwargs": policy,
+        } | settings
+        self.model = algorithm("MlpPolicy", env, seed=seed, device="cpu", **self.settings)
         self.model.set_logger(Logger(folder=None, output_formats=[]))
         #: What an update may change, by name.
         self.parameters: dict[str, torch.Tensor] = dict(self.model.policy.named_parameters())
@@ -80,9 +90,9 @@ class Bench:
         self.assign({name: value + size * self.rng.normal(size=value.shape) for name, value in self.weights().items()})
 
     def collect(self) -> Experience:
-        """Fill the model's buffer through its own ``learn()``, and keep the weights as they are."""
+        """Fill the model's buffer through its own ``learn()``, up to the first update."""
         weights = self.weights()
-        with mock.patch.object(self.model, "train"):
+        with mock.patch.object(self.model, "train", side_effect=StopIteration), suppress(StopIteration):
             self.model.learn(N_STEPS)
         self.assign(weights)  # DQN copies to its target network while it collects.
         return self.experience()
@@ -93,7 +103,7 @@ class Bench:
     def train(self) -> Update:
         """An on-policy update."""
         before = self.weights()
-        with RecordedNoise() as noise:
+        with recording(self.model) as noise:
             self.model.train()
         return Update(before, self.weights(), noise, np.arange(0))
 
@@ -105,7 +115,7 @@ class Bench:
             batches.append(_sample(*args, **kwargs))
             return batches[-1]
 
-        with mock.patch.object(buffer, "sample", sample), RecordedNoise() as noise:
+        with mock.patch.object(buffer, "sample", sample), recording(self.model) as noise:
             self.model.train(gradient_steps=1, batch_size=batch_size)
         (batch,) = batches
         return Update(before, self.weights(), noise, self.experience().find(as_array(batch.observations)))

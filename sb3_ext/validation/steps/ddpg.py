@@ -14,7 +14,7 @@ from sb3_ext.validation.departures import Allowed
 from sb3_ext.validation.reference import continuous
 from sb3_ext.validation.reference.calculus import Array, Weights, descend, polyak
 from sb3_ext.validation.reference.experience import Batch
-from sb3_ext.validation.steps import task
+from sb3_ext.validation.steps import priorities, task
 from sb3_ext.validation.steps.bench import GAMMA, LEARNING_RATE, TAU, Bench, Update, replay_bench, unit_actions
 
 # Large enough that the noise is often clipped, and the noisy action too.
@@ -33,7 +33,7 @@ def td3_next_values(update: Update, batch: Batch) -> Array:
 
 
 def deterministic_update(
-    weights: Weights, batch: Batch, next_values: Array, moves_actor: bool, allowed: Allowed, importance: Any = 1.0
+    weights: Weights, batch: Batch, next_values: Array, importance: Array | float, moves_actor: bool, allowed: Allowed
 ) -> Weights:
     """The critics' step; then, unless delayed, the actor's step on the new critic, and the targets'."""
     rate = 2 * LEARNING_RATE if departures.NO_HALF in allowed else LEARNING_RATE
@@ -49,16 +49,19 @@ def ddpg(seed: int) -> Trial:
     update = bench.train_on_replay()
     batch = continuous_batch(bench, update.rows, n_steps=1)
     next_values = continuous.smoothed_values(update.before, batch.next_observations, noise=0.0)
-    return update.trial(partial(deterministic_update, update.before, batch, next_values, True))
+    return update.trial(partial(deterministic_update, update.before, batch, next_values, 1.0, True))
 
 
-def td3(seed: int, number: int, n_steps: int = 1, algorithm: Callable[..., Any] = TD3) -> Trial:
+def td3(seed: int, number: int, n_steps: int = 1, algorithm: Callable[..., Any] = TD3, **settings: Any) -> Trial:
     """:param number: which update to check, from 1"""
-    bench = replay_bench(algorithm, task.uneven_box(), seed, policy_delay=2, n_steps=n_steps, **SMOOTHING)
-    *_, update = (bench.train_on_replay() for _ in range(number))
+    bench = replay_bench(algorithm, task.uneven_box(), seed, policy_delay=2, n_steps=n_steps, **SMOOTHING, **settings)
+    for _ in range(number - 1):
+        bench.train_on_replay()
+    replay, update = priorities.prioritize(bench), bench.train_on_replay()
     batch = continuous_batch(bench, update.rows, n_steps)
-    next_values = td3_next_values(update, batch)
-    return update.trial(partial(deterministic_update, update.before, batch, next_values, number % 2 == 0))
+    next_values, importance = td3_next_values(update, batch), replay.importance(update.rows)
+    trial = update.trial(partial(deterministic_update, update.before, batch, next_values, importance, number % 2 == 0))
+    return replay.also_check(trial, update.rows, continuous.priorities(update.before, batch, next_values))
 
 
 NO_HALF = (departures.NO_HALF,)

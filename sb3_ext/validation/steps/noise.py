@@ -1,8 +1,11 @@
 """Records the random numbers that an update draws, so that the reference can use the same ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -30,6 +33,32 @@ class RecordedNoise(TorchFunctionMode):
             moments = {"mean": 0.0, "std": 1.0} | dict(zip(("mean", "std"), args[1:], strict=False)) | kwargs
             self.normal.append((as_array(result) - moments["mean"]) / moments["std"])
         return result
+
+
+class RecordedGenerator(np.random.Generator):
+    """Stands in for the generator that each of our algorithms owns, and continues its stream."""
+
+    def __init__(self, original: np.random.Generator, record: RecordedNoise) -> None:
+        super().__init__(original.bit_generator)
+        self._record = record
+
+    def standard_normal(self, *args: Any, **kwargs: Any) -> Any:
+        draw = super().standard_normal(*args, **kwargs)
+        self._record.normal.append(np.array(draw, dtype=float))
+        return draw
+
+    def random(self, *args: Any, **kwargs: Any) -> Any:
+        draw = super().random(*args, **kwargs)
+        self._record.uniform.append(np.array(draw, dtype=float))
+        return draw
+
+
+@contextmanager
+def recording(model: Any) -> Iterator[RecordedNoise]:
+    with RecordedNoise() as noise, ExitStack() as stack:
+        if hasattr(model, "_rng"):
+            stack.enter_context(mock.patch.object(model, "_rng", RecordedGenerator(model._rng, noise)))
+        yield noise
 
 
 def as_array(tensor: torch.Tensor) -> Array:

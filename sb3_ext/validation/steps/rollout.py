@@ -49,17 +49,21 @@ class Rollout:
         return self.experience.discounted_sums(errors, GAMMA * gae_lambda)
 
     def advantages(self, gae_lambda: float, allowed: Allowed, discounted: bool = False) -> Array:
-        """:param discounted: hold the algorithm to the γᵗ weight of the policy-gradient theorem"""
-        advantages = self.gae(gae_lambda)
-        if departures.NORMALISED_ADVANTAGE in allowed:
-            advantages = (advantages - advantages.mean()) / advantages.std(ddof=1)
-        if discounted and departures.UNDISCOUNTED_STATES not in allowed:
-            advantages = GAMMA**self.experience.times * advantages
-        return advantages
+        return weigh(self.gae(gae_lambda), self.experience.times, allowed, discounted)
 
     def critic_targets(self, gae_lambda: float, allowed: Allowed) -> Array:
         """r + γV′, or the λ-return."""
         return self.values(self.old_weights) + self.gae(gae_lambda if departures.LAMBDA_RETURN in allowed else 0)
+
+
+def weigh(phi: Array, times: Array, allowed: Allowed, discounted: bool) -> Array:
+    """What multiplies ∇log π.
+
+    :param discounted: hold the algorithm to the γᵗ weight of the policy-gradient theorem
+    """
+    if departures.NORMALISED_ADVANTAGE in allowed:
+        phi = (phi - phi.mean()) / phi.std(ddof=1)
+    return GAMMA**times * phi if discounted and departures.UNDISCOUNTED_STATES not in allowed else phi
 
 
 def stored_advantages(algorithm: Callable[..., Any], **settings: Any) -> Callable[[int], Trial]:

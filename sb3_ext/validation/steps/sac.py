@@ -1,26 +1,38 @@
 """SB3's SAC."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import ArrayLike
 from stable_baselines3 import SAC
 
 from sb3_ext.validation import departures
 from sb3_ext.validation.checks import StepCheck, Trial
 from sb3_ext.validation.departures import Allowed
 from sb3_ext.validation.reference import continuous
-from sb3_ext.validation.reference.calculus import Array, Weights, changes, descend, flatten, gradient, polyak
+from sb3_ext.validation.reference.calculus import (
+    Array,
+    Weights,
+    changes,
+    descend,
+    flatten,
+    gradient,
+    polyak,
+    square_grid,
+)
 from sb3_ext.validation.reference.experience import Batch
 from sb3_ext.validation.reference.networks import critics
-from sb3_ext.validation.steps import task
-from sb3_ext.validation.steps.bench import LEARNING_RATE, N_STEPS, TAU, Bench, Update, replay_bench
+from sb3_ext.validation.steps import priorities, task
+from sb3_ext.validation.steps.bench import GAMMA, LEARNING_RATE, N_STEPS, TAU, Bench, replay_bench
 from sb3_ext.validation.steps.ddpg import continuous_batch
+from sb3_ext.validation.steps.temperature import ALPHA, TUNED, temperature_gradient, watch_temperature
 
-ALPHA = 0.4  # Not 1, where a missing or squared α would not show.
 TARGET_ENTROPY = -1.5
+# Gauss-Hermite quadrature of the actor's two-dimensional noise.
+QUADRATURE_NOISE, QUADRATURE_MASSES = square_grid(*np.polynomial.hermite_e.hermegauss(16))
 
 
 @dataclass(frozen=True)
@@ -39,30 +51,22 @@ class SoftActorCritic:
         q_values = critics(weights, critic, observations, actions)
         return (q_values.min(axis=0) if departures.TWIN_MINIMUM in self.allowed else q_values[0]) - ALPHA * log_probs
 
-    def next_values(self, update: Update, batch: Batch) -> Array:
-        return self.soft_values(update.before, "critic_target", batch.next_observations, update.noise.normal[1])
-
-    def step(self, update: Update, batch: Batch, importance: Any = 1.0) -> Weights:
+    def step(self, weights: Weights, batch: Batch, noise: Array, next_values: Array, importance: Array) -> Weights:
         """The temperature's step, the critics', the actor's on the new critics, and the targets'."""
-        weights, noise = update.before, update.noise.normal[0]
         entropy = -self.sample(weights, batch.observations, noise)[1].mean()
-
-        def temperature_loss(weights: Weights) -> float:
-            log_alpha = weights["log_ent_coef"][0]
-            factor = log_alpha if departures.LOG_TEMPERATURE_LOSS in self.allowed else np.exp(log_alpha)
-            return factor * (entropy - TARGET_ENTROPY)
 
         def actor_loss(weights: Weights) -> float:
             return -self.soft_values(weights, "critic", batch.observations, noise).mean()
 
-        slopes = continuous.critic_gradient(weights, batch, self.next_values(update, batch), importance)
-        weights = descend(weights, slopes | gradient(temperature_loss, weights, "log_ent_coef"), LEARNING_RATE)
+        slopes = continuous.critic_gradient(weights, batch, next_values, importance)
+        slopes |= temperature_gradient(weights, entropy - TARGET_ENTROPY, self.allowed)
+        weights = descend(weights, slopes, LEARNING_RATE)
         weights = descend(weights, gradient(actor_loss, weights, "actor."), LEARNING_RATE)
         return polyak(weights, "critic", TAU)
 
 
 def sac_bench(seed: int, algorithm: Any = SAC, n_critics: int = 1, tuned: bool = False, **settings: Any) -> Bench:
-    ent_coef = f"auto_{ALPHA}" if tuned else ALPHA
+    ent_coef = TUNED if tuned else ALPHA
     settings |= {"ent_coef": ent_coef, "target_entropy": TARGET_ENTROPY, "policy_kwargs": {"n_critics": n_critics}}
     bench = replay_bench(algorithm, task.uneven_box(), seed, **settings)
     # Keeps tanh away from saturation, which has its own check.
@@ -70,19 +74,34 @@ def sac_bench(seed: int, algorithm: Any = SAC, n_critics: int = 1, tuned: bool =
     bench.assign({name: 0.3 * value for name, value in bench.weights().items() if name.startswith(heads)})
     bench.assign({"actor.log_std.bias": np.array([-1.0, -0.7])})
     if tuned:
-        bench.parameters["log_ent_coef"] = bench.model.log_ent_coef
+        watch_temperature(bench)
     return bench
 
 
 def sac(seed: int, n_steps: int = 1, saturated: bool = False, **settings: Any) -> Trial:
     bench = sac_bench(seed, n_steps=n_steps, **settings)
-    if "log_ent_coef" in bench.parameters:  # Its Adam has no setting, and would show only the gradient's sign.
-        bench.model.ent_coef_optimizer = torch.optim.SGD([bench.model.log_ent_coef])
     if saturated:
         bench.assign({"actor.mu.bias": np.array([15.0, 0.0])})
-    update = bench.train_on_replay()
-    batch = continuous_batch(bench, update.rows, n_steps)
-    return update.trial(lambda allowed: SoftActorCritic(allowed).step(update, batch))
+    replay, update = priorities.prioritize(bench), bench.train_on_replay()
+    before, batch = update.before, continuous_batch(bench, update.rows, n_steps)
+    noise, next_noise = np.reshape(update.noise.normal, (2, *batch.actions.shape))
+
+    def targets(allowed: Allowed) -> tuple[Batch, Array]:
+        algorithm = SoftActorCritic(allowed)
+        next_values = algorithm.soft_values(before, "critic_target", batch.next_observations, next_noise)
+        if departures.NO_WINDOW_ENTROPY in allowed:
+            return batch, next_values
+        experience = bench.experience()
+        entropies = -QUADRATURE_MASSES @ algorithm.sample(before, experience.observations, QUADRATURE_NOISE)[1]
+        earned = experience.inside_windows(ALPHA * entropies, update.rows, GAMMA, n_steps)
+        return replace(batch, rewards=batch.rewards + earned), next_values
+
+    def expected(allowed: Allowed) -> Mapping[str, ArrayLike]:
+        paid, next_values = targets(allowed)
+        after = SoftActorCritic(allowed).step(before, paid, noise, next_values, replay.importance(update.rows))
+        return changes(before, after) | replay.expected(update.rows, continuous.priorities(before, paid, next_values))
+
+    return Trial(changes(before, update.after) | replay.observed(), expected)
 
 
 def sampled_value(seed: int) -> Trial:
@@ -92,11 +111,10 @@ def sampled_value(seed: int) -> Trial:
     batch = continuous_batch(bench, np.arange(N_STEPS), n_steps=1)
     frequencies = np.bincount(update.rows, minlength=N_STEPS) * N_STEPS / len(update.rows)
 
-    nodes, masses = np.polynomial.hermite_e.hermegauss(16)
-    noise = np.stack(np.meshgrid(nodes, nodes), axis=-1).reshape(-1, 1, 2)
-    samples = SoftActorCritic(frozenset()).soft_values(update.before, "critic_target", batch.next_observations, noise)
-    next_values = np.average(samples, axis=0, weights=np.outer(masses, masses).ravel())
-
+    soft_values = SoftActorCritic(frozenset()).soft_values
+    next_values = QUADRATURE_MASSES @ soft_values(
+        update.before, "critic_target", batch.next_observations, QUADRATURE_NOISE
+    )
     slopes = continuous.critic_gradient(update.before, batch, next_values, frequencies)
     observed = flatten({name: update.after[name] - update.before[name] for name in slopes})
     return Trial({"critic": observed}, lambda _: {"critic": -LEARNING_RATE * flatten(slopes)})
@@ -109,9 +127,12 @@ def target_interval(seed: int, algorithm: Any = SAC) -> Trial:
     return Trial({"moves": moves}, lambda allowed: {"moves": 4 if departures.IGNORED_TARGET_INTERVAL in allowed else 1})
 
 
+SAC_DEFAULTS = (departures.TWIN_MINIMUM, departures.LOG_TEMPERATURE_LOSS)
+INTERVAL = "target moves in 4 updates at target_update_interval=4"
+
 CHECKS = (
     StepCheck("SAC", "sac.q sac.pi", "one critic, fixed α", sac),
-    StepCheck("SAC", "sac.q dqn.nstep", "n_steps=3", partial(sac, n_steps=3)),
+    StepCheck("SAC", "sac.q dqn.nstep", "n_steps=3", partial(sac, n_steps=3), (departures.NO_WINDOW_ENTROPY,)),
     # The tolerance covers the sampling error of 65,536 targets.
     StepCheck("SAC", "sac.v", "no V network: its targets average to E_π[Q̄ − α·log π]", sampled_value, tolerance=0.02),
     StepCheck(
@@ -119,13 +140,13 @@ CHECKS = (
         "sac.q sac.pi soft.auto",
         "default critics and tuned α",
         partial(sac, n_critics=2, tuned=True),
-        (departures.TWIN_MINIMUM, departures.LOG_TEMPERATURE_LOSS),
+        SAC_DEFAULTS,
     ),
     StepCheck("SAC", "sac.pi", "one action saturated", partial(sac, saturated=True), (departures.TANH_EPSILON,)),
     StepCheck(
         "SAC",
         "sac.q",
-        "target moves in 4 updates at target_update_interval=4",
+        INTERVAL,
         target_interval,
         (departures.IGNORED_TARGET_INTERVAL,),
     ),
