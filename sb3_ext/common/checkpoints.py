@@ -137,8 +137,8 @@ class Checkpoints:
                 self.write()
             raise
         finally:
-            for number, handler in self._handlers.items():
-                signal.signal(number, handler)
+            for held, handler in self._handlers.items():
+                signal.signal(held, handler)
             if self.signal is not None and not self._forced:
                 signal.raise_signal(self.signal)
 

@@ -15,7 +15,7 @@ def available_memory() -> int:
 
 
 def _cgroup_limits() -> list[int]:
-    files = []
+    files: list[Path] = []
     for line in CGROUP_MEMBERSHIP.read_text().splitlines() if CGROUP_MEMBERSHIP.exists() else ():
         group = Path(line.split(":", 2)[2].lstrip("/"))
         for level in (group, *group.parents):

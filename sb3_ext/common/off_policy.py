@@ -43,7 +43,7 @@ class OffPolicy(ReplayAlgorithm):
     }
     default_log_interval = 4
 
-    train_freq: TrainFreq
+    train_freq: Any  # A TrainFreq, once checked.
     # Steps and episodes since the last update, kept here so that a checkpoint can fall between them.
     _collected = (0, 0)
     _memory_checked = False

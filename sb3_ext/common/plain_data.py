@@ -161,7 +161,7 @@ class Decoder:
     def _class(self, data: dict[str, Any], kind: type) -> type:
         module, _, name = data["name"].partition(":")
         # Through the namespaces themselves, since a module's __getattr__ may import.
-        found = functools.reduce(
+        found: Any = functools.reduce(
             lambda owner, part: getattr(owner, "__dict__", {}).get(part), name.split("."), sys.modules.get(module)
         )
         if found is None and "<locals>" in name:
@@ -186,5 +186,5 @@ def _pickle(value: Any) -> str:
     return base64.b64encode(cloudpickle.dumps(value)).decode()
 
 
-def _subclasses(kind: type) -> list[type]:
-    return [found for child in type.__subclasses__(kind) for found in (child, *_subclasses(child))]
+def _subclasses(kind: Any) -> list[type]:
+    return [found for child in kind.__subclasses__() for found in (child, *_subclasses(child))]

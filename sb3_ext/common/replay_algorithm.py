@@ -81,9 +81,10 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
                 raise ValueError(f"replay_buffer_kwargs[{name!r}] contradicts {setting}. Pass only {setting}.")
         if issubclass(kind, HerReplayBuffer):
             derived["env"] = self.env
-        spaces = self.observation_space, self.action_space
-        common = {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
-        buffer = kind(self.buffer_size, *spaces, **(common | self.replay_buffer_kwargs | derived))
+        derived |= {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
+        buffer = kind(
+            self.buffer_size, self.observation_space, self.action_space, **self.replay_buffer_kwargs | derived
+        )
         if isinstance(buffer, CompactReplayBuffer):
             buffer.rng = self._rng
         return buffer

@@ -71,7 +71,7 @@ class Saving(BaseAlgorithm):
         file.writestr("system_info.txt", get_system_info(print_info=False)[1])
 
     @classmethod
-    def load(  # type: ignore[override]
+    def load(
         cls,
         path: File,
         env: GymEnv | None = None,
@@ -146,7 +146,7 @@ class Saving(BaseAlgorithm):
         for name in tensors.get(VARIABLES, {}).keys() & variables:
             recursive_getattr(self, name).detach().copy_(tensors[VARIABLES][name])
 
-    def set_parameters(  # type: ignore[override]
+    def set_parameters(
         self, load_path_or_dict: File | dict[str, Any], exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
         """Load weights and optimiser state from ``get_parameters()`` or from a file, SB3's own included."""

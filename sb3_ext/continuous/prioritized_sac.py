@@ -26,7 +26,7 @@ from sb3_ext.functional import (
 )
 
 
-class PrioritizedSAC(ContinuousControl, SAC):  # type: ignore[misc]
+class PrioritizedSAC(ContinuousControl, SAC):
     """SB3's ``SAC``, with its arguments and policies, whose critics learn from importance-weighted, prioritized replay.
 
     The keyword-only arguments mean what they do in ``ModularDQN``.

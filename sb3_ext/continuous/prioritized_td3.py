@@ -19,7 +19,7 @@ from sb3_ext.engine import Descent, Step, frozen
 from sb3_ext.functional import Scalar
 
 
-class PrioritizedTD3(ContinuousControl, TD3):  # type: ignore[misc]
+class PrioritizedTD3(ContinuousControl, TD3):
     """SB3's ``TD3``, with its arguments and policies, whose critics learn from importance-weighted, prioritized replay.
 
     For DDPG, pass ``policy_delay=1, target_noise_clip=0, policy_kwargs={"n_critics": 1}``. The keyword-only arguments

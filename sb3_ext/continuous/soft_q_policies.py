@@ -51,7 +51,7 @@ class Sampler(BaseModel):
 
 class ParticleCritic(ContinuousCritic):
     def of_particles(self, observations: PyTorchObs, actions: Tensor) -> Tensor:
-        """The smallest critic's Q for several actions per state: ``[batch, particles, dimensions]`` to ``[batch, particles]``."""
+        """The smallest critic's Q, ``[batch, particles]``, for actions ``[batch, particles, dimensions]``."""
         inputs = _beside(extract_features(self, observations, self.features_extractor), actions)
         return functools.reduce(torch.minimum, (network(inputs) for network in self.q_networks)).squeeze(2)
 

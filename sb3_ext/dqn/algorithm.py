@@ -31,7 +31,7 @@ from sb3_ext.replay import CompactReplayBuffer
 AUTO_ENTROPY_SHARE = 0.3
 
 
-class ModularDQN(OffPolicy, DQN):  # type: ignore[misc]
+class ModularDQN(OffPolicy, DQN):
     """SB3's DQN with options that combine. All are off here; each preset turns some on.
 
     The positional arguments are those of SB3's ``DQN``. An argument left at ``PRESET`` takes the class's own value.

@@ -64,7 +64,7 @@ class SoftBackup(Backup):
 
 
 class MunchausenBackup(SoftBackup):
-    """The soft backup with m · clip(α log π̄(a|s), l₀, 0) added to each reward."""
+    """The soft backup with m · clip(α log π̄(a|s), l₀, 0) added to the reward, and its mean under π̄ to later ones."""
 
     def __init__(self, online: QFunction, target: QFunction, scale: float, floor: float) -> None:
         super().__init__(online, target)

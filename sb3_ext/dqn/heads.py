@@ -17,7 +17,7 @@ from sb3_ext.functional import (
 
 
 class Bootstrap(NamedTuple):
-    """A backup's verdict: the return is ``rewards + discounts · (Z(s′, a′) + bonus)``, with a′ drawn from ``policy``."""
+    """The return is ``rewards + discounts · (Z(s′, a′) + bonus)``, with a′ drawn from ``policy``."""
 
     rewards: Tensor  # [batch]
     discounts: Tensor  # [batch]

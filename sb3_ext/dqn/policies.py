@@ -46,7 +46,7 @@ class GridCNN(BaseFeaturesExtractor):
 
 
 class MlpPolicy(DQNPolicy):
-    """SB3's ``DQNPolicy``, with the same arguments, around a ``ModularQNetwork``. The algorithm sets ``architecture``."""
+    """SB3's ``DQNPolicy``, with its arguments, around a ``ModularQNetwork``. The algorithm sets ``architecture``."""
 
     q_net: ModularQNetwork
     q_net_target: ModularQNetwork
@@ -83,4 +83,5 @@ class MultiInputPolicy(MlpPolicy):
     """For Dict observations."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **({"features_extractor_class": CombinedExtractor} | kwargs))
+        kwargs.setdefault("features_extractor_class", CombinedExtractor)
+        super().__init__(*args, **kwargs)

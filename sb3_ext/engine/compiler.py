@@ -69,5 +69,7 @@ def build(graph: GraphModule, inputs: list[Tensor]) -> Callable[[list[Tensor]], 
         with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             if not library.exists():
                 torch_private.build_library(graph, inputs, Path(scratch, library.name))
-                Path(scratch, library.name).replace(library)
+                # The library goes last, since its presence says that the rest is there.
+                for product in sorted(Path(scratch).glob(f"{library.stem}.*"), key=lambda path: path.suffix == ".so"):
+                    product.replace(library.with_name(product.name))
     return torch_private.load_library(library)

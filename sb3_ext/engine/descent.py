@@ -1,5 +1,6 @@
 """One gradient step: backward pass, clipping, a check for non-finite values, and the optimiser."""
 
+import functools
 import math
 import operator
 from collections.abc import Iterator
@@ -45,7 +46,7 @@ class Descent:
         if not parameters:
             return
         with torch.no_grad():
-            norm = torch.linalg.vector_norm(torch.stack(foreach_norm(gradients)))
+            norm = self._norm(gradients)
             adam = self._adam_state(parameters) if is_plain_adam(optimizer) else None
             if adam is not None and (self.tracing or not norm.is_cpu):
                 self._step_on_device(adam, gradients, loss, norm, max_grad_norm)
@@ -56,10 +57,11 @@ class Descent:
             divisor = (norm + 1e-6) / max_grad_norm if max_grad_norm and size + 1e-6 > max_grad_norm else None
             if adam is not None:
                 adam.fused_step(gradients, divisor)
-            else:
-                for gradient in gradients if divisor is not None else ():
+                return
+            if divisor is not None:
+                for gradient in gradients:
                     gradient.div_(divisor)
-                optimizer.step()
+            optimizer.step()
 
     def _differentiate(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> tuple[list[Tensor], list[Tensor]]:
         candidates = [p for group in optimizer.param_groups for p in group["params"]]
@@ -70,6 +72,11 @@ class Descent:
             loss.backward(inputs=candidates)
         parameters = [parameter for parameter in candidates if parameter.grad is not None]
         return parameters, [parameter.grad for parameter in parameters]
+
+    def _norm(self, gradients: list[Tensor]) -> Tensor:
+        if self.tracing:  # The compiler fuses this form, and would only call out for the other.
+            return functools.reduce(torch.add, (gradient.square().sum() for gradient in gradients)).sqrt()
+        return torch.linalg.vector_norm(torch.stack(foreach_norm(gradients)))
 
     def _step_on_device(
         self, adam: AdamState, gradients: list[Tensor], loss: Tensor, norm: Tensor, max_grad_norm: Scalar | None

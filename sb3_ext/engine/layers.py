@@ -20,7 +20,7 @@ class _OneDnnLinear(torch.autograd.Function):
         return onednn_linear(inputs, weight, bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = context.saved_tensors
         for_inputs, for_weight, for_bias = context.needs_input_grad
         product = F.linear if torch.is_grad_enabled() else onednn_linear  # Second derivatives need autograd's own.

@@ -121,7 +121,7 @@ class Step:
         with self._rehearsal():
             names = list(self.update(*arguments))  # Creates the optimisers' state.
         # Copies, so that one tensor passed twice is traced as two inputs.
-        examples = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs] + self._state()
+        copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
 
         def flat_update(*tensors: Tensor) -> list[Tensor]:
             return list(self.update(*_substitute(arguments, iter(tensors))).values())
@@ -129,10 +129,14 @@ class Step:
         graphs = []
         for _ in range(2 if any(map(_is_custom, self.network.modules())) else 1):
             with self._rehearsal(tracing=True):
+                examples = copies + self._state()
                 graphs.append(compiler.trace(flat_update, examples))
         if graphs[0].code != graphs[-1].code:
             raise CompileError("a network computes something different at each call")
-        return compiler.build(graphs[0], examples), names
+        run = compiler.build(graphs[0], examples)
+        with self._rehearsal():
+            run(inputs + self._state())  # A library that cannot run must fail here, where nothing is lost.
+        return run, names
 
     def _check_compilable(self) -> None:
         if not all(weight.is_cpu for weight in self._weights):

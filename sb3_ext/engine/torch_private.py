@@ -53,7 +53,7 @@ def trace(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> GraphM
 
 
 def build_library(graph: GraphModule, inputs: list[Tensor], path: Path) -> None:
-    """Compile ``graph`` with AOTInductor into a shared library that updates its inputs in place."""
+    """Compile ``graph`` with AOTInductor into a library at ``path`` that updates its inputs in place."""
     from torch._inductor import aot_compile, ir, lowering, mkldnn_ir
 
     def lower_linear(*arguments: Any) -> Any:
@@ -70,8 +70,11 @@ def build_library(graph: GraphModule, inputs: list[Tensor], path: Path) -> None:
     with mock.patch.dict(lowering.lowerings, lowerings), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         aot_compile(graph, tuple(tensor.detach() for tensor in inputs), options=options)
+    # Operations with no C interface are listed in a file that the runner expects under the library's name.
+    for listing in path.parent.rglob("*.wrapper.json"):
+        listing.replace(path.with_suffix(".json"))
 
 
 def load_library(path: Path) -> Callable[[list[Tensor]], list[Tensor]]:
-    runner: Any = torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1)  # type: ignore[call-arg]
+    runner: Any = torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1)
     return runner.run

@@ -54,6 +54,7 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
     default_log_interval = 1
 
     policy: ActorCriticPolicy
+    _last_episode_starts: np.ndarray
     normalize_advantage: bool
 
     @abstractmethod

@@ -34,9 +34,11 @@ class QMlpPolicy(ActorCriticPolicy):
 
 class QCnnPolicy(QMlpPolicy):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **({"features_extractor_class": NatureCNN} | kwargs))
+        kwargs.setdefault("features_extractor_class", NatureCNN)
+        super().__init__(*args, **kwargs)
 
 
 class QMultiInputPolicy(QMlpPolicy):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **({"features_extractor_class": CombinedExtractor} | kwargs))
+        kwargs.setdefault("features_extractor_class", CombinedExtractor)
+        super().__init__(*args, **kwargs)

@@ -33,7 +33,7 @@ class Episodes(NamedTuple):
     actions: Tensor
     returns: Tensor  # Gₜ, or the trajectory's return at each of its steps.
     discounts: Tensor  # γᵗ, or 1.
-    count: int
+    n_episodes: int
 
 
 class REINFORCE(OnPolicy):
@@ -154,7 +154,7 @@ class REINFORCE(OnPolicy):
         columns = as_tensors(episodes.observations, self.device), episodes.actions, phi, episodes.returns
         observations, actions, phi, returns = (select(column, rows % size) for column in columns)
         ent_coef = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)
-        coefficients = map(float, (episodes.count, ent_coef, self.vf_coef, self.max_grad_norm))
+        coefficients = map(float, (episodes.n_episodes, ent_coef, self.vf_coef, self.max_grad_norm))
         self._begin_training()
         results = self._step(
             observations, actions, phi, returns if self.baseline else None, (rows < size).float(), *coefficients
@@ -236,8 +236,9 @@ class REINFORCE(OnPolicy):
         self._batch = Episodes(
             select(steps.observations, rows),
             torch.as_tensor(steps.actions[rows], device=self.device),
-            *(torch.as_tensor(column, dtype=torch.float32, device=self.device) for column in (returns, discounts)),
-            count=len(spans),
+            torch.as_tensor(returns, dtype=torch.float32, device=self.device),
+            torch.as_tensor(discounts, dtype=torch.float32, device=self.device),
+            n_episodes=len(spans),
         )
 
     def _excluded_save_params(self) -> list[str]:

@@ -87,7 +87,7 @@ class CompactReplayBuffer(ReplayBuffer):
         """Keep n-step windows from joining what is added next to what is stored."""
         self._open[:] = False
 
-    def add(  # type: ignore[override]
+    def add(
         self,
         obs: Observations,
         next_obs: Observations,

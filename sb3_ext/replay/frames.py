@@ -71,9 +71,20 @@ class FrameStore:
         :param follows: cleared for each env whose observation is not that step's next observation
         """
         self._reserve(self.n_used - self.n_free + 2 * self.stacking.frames * len(follows))
-        frames = self._as_frames(observations), self._as_frames(next_observations)
-        pool = self.pool, self.references, self.free, self.n_used, self.n_free
-        self.n_used, self.n_free = _add(self.numbers, slot, previous, overwrite, *frames, follows, *pool)
+        self.n_used, self.n_free = _add(
+            self.numbers,
+            slot,
+            previous,
+            overwrite,
+            self._as_frames(observations),
+            self._as_frames(next_observations),
+            follows,
+            self.pool,
+            self.references,
+            self.free,
+            self.n_used,
+            self.n_free,
+        )
 
     def get(self, slots: np.ndarray, following: bool = False) -> np.ndarray:
         """The observations at ``slots``, or their next observations."""

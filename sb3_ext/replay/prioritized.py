@@ -49,7 +49,7 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
         # Rows that have been added but not yet given to the tree, which takes them in one call.
         self._new_rows = 0
 
-    def add(  # type: ignore[override]
+    def add(
         self,
         obs: Observations,
         next_obs: Observations,

@@ -18,7 +18,7 @@ COMMON: SearchSpace = {
     "learning_rate": Range(1e-4, 5e-3),
     "net_arch": [*NETWORKS],
 }
-DQN = COMMON | {
+DQN: SearchSpace = COMMON | {
     "batch_size": [32, 64, 128, 256],
     "train_freq": [1, 2, 4, 8],
     "target_update_interval": [50, 100, 250, 500, 1000, 2500],
@@ -31,11 +31,11 @@ PRIORITIES: SearchSpace = {"priority_alpha": Range(0.2, 0.8, log=False), "priori
 ATOMS: SearchSpace = {"n_atoms": [21, 51, 101]}
 TEMPERATURE: SearchSpace = {"ent_coef": Range(1e-3, 1)}
 
-CONTINUOUS = COMMON | {"batch_size": [64, 128, 256], "tau": Range(2e-3, 5e-2)}
+CONTINUOUS: SearchSpace = COMMON | {"batch_size": [64, 128, 256], "tau": Range(2e-3, 5e-2)}
 PARTICLES: SearchSpace = {"n_particles": [8, 16, 32]}
 TD3: SearchSpace = {"policy_delay": [1, 2, 3], "target_policy_noise": Range(0, 0.4, log=False)}
 
-ON_POLICY = COMMON | {"ent_coef": Range(1e-6, 5e-2), "max_grad_norm": Range(0.3, 5)}
+ON_POLICY: SearchSpace = COMMON | {"ent_coef": Range(1e-6, 5e-2), "max_grad_norm": Range(0.3, 5)}
 REINFORCE: SearchSpace = {"n_episodes": [1, 2, 4, 8, 16], "normalize_advantage": [False, True]}
 Q_ACTOR_CRITIC: SearchSpace = {"n_steps": [4, 8, 16, 32, 64], "vf_coef": Range(0.1, 10)}
 PPO_PENALTY: SearchSpace = {
@@ -59,9 +59,9 @@ def sample(space: SearchSpace, trial: Any, n_actions: int, n_envs: int, addition
     return convert(drawn)
 
 
-def convert(drawn: dict[str, Any]) -> dict[str, Any]:
+def convert(sampled_params: dict[str, Any]) -> dict[str, Any]:
     """A trial's parameters as constructor arguments."""
-    arguments = dict(drawn)
+    arguments = dict(sampled_params)
     arguments["gamma"] = 1 - arguments.pop("one_minus_gamma")
     arguments["policy_kwargs"] = {"net_arch": list(NETWORKS[arguments.pop("net_arch")])}
     return arguments

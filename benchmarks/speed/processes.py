@@ -1,0 +1,75 @@
+"""Whole runs: the ``rl_zoo3`` command, a long run, and a million Atari transitions."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+import psutil
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+
+from benchmarks.speed.training import make_env
+from benchmarks.speed.workloads import SB3_DQN, WORKLOADS
+
+
+def zoo_command(name: str, algo: str, steps: int) -> dict[str, float]:
+    """``rl_zoo3 train`` from start to exit, at the workload's settings and the default ``compile``."""
+    workload = WORKLOADS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        config = os.path.join(folder, "settings.py")
+        entry = {"policy": workload.policy, "n_timesteps": steps, **workload.settings}
+        with open(config, "w") as file:
+            file.write(f"hyperparams = { ({workload.env: entry})!r}")
+        arguments = ["--algo", algo, "--env", workload.env, "-conf", config, "-f", folder, "--seed", "0"]
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "rl_zoo3.cli", "train", *arguments, "--verbose", "0", "--eval-freq", "-1"]
+        subprocess.run(command, check=True, capture_output=True)
+        return {"seconds": time.perf_counter() - started}
+
+
+class _Watch(BaseCallback):
+    def __init__(self, interval: int) -> None:
+        super().__init__()
+        self.interval, self.marks = interval, [(time.perf_counter(), 0.0)]
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps % self.interval == 0:
+            self.marks.append((time.perf_counter(), psutil.Process().memory_info().rss / 1e6))
+        return True
+
+
+def long_run() -> dict[str, Any]:
+    """Speed and memory over each tenth of a million steps, the first of which fills the buffer."""
+    from sb3_ext import PrioritizedDQN
+
+    settings = SB3_DQN | {"buffer_size": 100_000, "n_steps": 3}
+    model, watch = (
+        PrioritizedDQN("MlpPolicy", make_env(WORKLOADS["dqn_8"]), seed=0, compile=False, **settings),
+        _Watch(100_000),
+    )
+    model.learn(1_000_000, watch)
+    times, memory = np.array(watch.marks).T
+    return {"rates": (100_000 / np.diff(times)).tolist(), "memory_mb": memory[1:].tolist()}
+
+
+def atari_memory() -> dict[str, float]:
+    """Resident memory for a million stacks of four 84×84 frames, padded as ``VecFrameStack`` pads, in 50-step episodes."""
+    from sb3_ext import PrioritizedReplayBuffer
+
+    n_envs, before = 16, psutil.Process().memory_info().rss
+    space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    buffer = PrioritizedReplayBuffer(1_000_000, space, spaces.Discrete(6), "cpu", n_envs, n_steps=3)
+    screens = np.random.default_rng(0).integers(256, size=(101, n_envs, 1, 84, 84), dtype=np.uint8)
+    zeros = np.zeros(n_envs)
+    for step in range(buffer.buffer_size + 1000):
+        if step % 50 == 0:
+            stack = np.concatenate([np.zeros((n_envs, 3, 84, 84), np.uint8), screens[-1]], 1)
+        following = np.concatenate([stack[:, 1:], screens[step % 100]], 1)
+        buffer.add(stack, following, zeros, zeros, zeros + (step % 50 == 49), [{}] * n_envs)
+        stack = following
+    buffer.sample(32)
+    return {"gigabytes": (psutil.Process().memory_info().rss - before) / 1e9}

@@ -1,0 +1,154 @@
+"""Small envs and quick models that the tests share."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import DummyVecEnv
+from torch import nn
+
+import sb3_ext
+from sb3_ext.zoo.registry import ALGORITHMS
+
+ALL = [algorithm for algorithm, _ in ALGORITHMS.values()]
+DQNS = [algorithm for algorithm in ALL if issubclass(algorithm, sb3_ext.ModularDQN)]
+OFF_POLICY = [algorithm for algorithm in ALL if issubclass(algorithm, OffPolicyAlgorithm)]
+ON_POLICY = [algorithm for algorithm in ALL if algorithm not in OFF_POLICY]
+CONTINUOUS = [algorithm for algorithm in OFF_POLICY if algorithm not in DQNS]
+# One of each constructor, with the presets that hold the most state.
+DISTINCT = [sb3_ext.Rainbow, sb3_ext.SoftDQN, *CONTINUOUS, *ON_POLICY]
+
+
+def each(algorithms):
+    return pytest.mark.parametrize("algorithm", algorithms, ids=lambda algorithm: algorithm.__name__)
+
+
+def box(*shape, bound=1.0):
+    return spaces.Box(-bound, bound, shape)
+
+
+class RandomEnv(gymnasium.Env):
+    """Random observations and rewards in any spaces. It insists on legal actions, and keeps them."""
+
+    def __init__(self, observation_space=None, action_space=None, length=7, truncates=False):
+        self.observation_space = observation_space if observation_space is not None else box(3)
+        self.action_space = action_space if action_space is not None else spaces.Discrete(4)
+        self.length, self.truncates, self.actions = length, truncates, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.age = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.actions.append(action)
+        self.age += 1
+        over = self.age == self.length
+        reward = self.np_random.normal() + float(np.sum(action))
+        return self.observation_space.sample(), reward, over and not self.truncates, over and self.truncates, {}
+
+
+class CountingEnv(gymnasium.Env):
+    """Observes (episode, step) and pays 1, so that any stored transition can be checked."""
+
+    observation_space = box(2, bound=1e6)
+
+    def __init__(self, action_space=None, length=5, truncates=False, episode=0):
+        self.action_space = action_space if action_space is not None else spaces.Discrete(2)
+        self.length, self.truncates, self.episode = length, truncates, episode
+
+    def reset(self, *, seed=None, options=None):
+        self.episode, self.age = self.episode + 1, 0
+        return np.array([self.episode, 0], np.float32), {}
+
+    def step(self, action):
+        self.age += 1
+        over = self.age == self.length
+        observation = np.array([self.episode, self.age], np.float32)
+        return observation, 1.0, over and not self.truncates, over and self.truncates, {}
+
+
+class NormalizingExtractor(BaseFeaturesExtractor):
+    """Behaves differently in train and eval mode."""
+
+    def __init__(self, observation_space, width=5):
+        super().__init__(observation_space, width)
+        self.layers = nn.Sequential(nn.Linear(observation_space.shape[0], width), nn.BatchNorm1d(width))
+
+    def forward(self, observations):
+        return self.layers(observations)
+
+
+class Calling(BaseCallback):
+    """Calls ``function(model)`` at every step; returning False stops training."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def _on_step(self):
+        return self.function(self.model) is not False
+
+
+def stop_at(step):
+    return Calling(lambda model: model.num_timesteps < step)
+
+
+def action_space_for(algorithm):
+    return box(2) if issubclass(algorithm, tuple(CONTINUOUS)) else spaces.Discrete(4)
+
+
+def vec_env(algorithm, n_envs=1, kind=RandomEnv, **kwargs):
+    return DummyVecEnv([lambda: kind(**{"action_space": action_space_for(algorithm), **kwargs})] * n_envs)
+
+
+def quick(algorithm, env=None, policy="MlpPolicy", **overrides):
+    """A tiny model that starts to learn within a few steps."""
+    settings = {"seed": 0, "device": "cpu", "policy_kwargs": {"net_arch": [8]}}
+    if issubclass(algorithm, OffPolicyAlgorithm):
+        settings |= {"learning_starts": 8, "batch_size": 6, "buffer_size": 500, "train_freq": 4}
+    if issubclass(algorithm, sb3_ext.ModularDQN):
+        settings |= {"target_update_interval": 10}
+    if issubclass(algorithm, sb3_ext.PPOPenalty):
+        settings |= {"n_steps": 8, "batch_size": 4, "n_epochs": 2}
+    if issubclass(algorithm, sb3_ext.QActorCritic):
+        settings |= {"n_steps": 8}
+    if issubclass(algorithm, sb3_ext.REINFORCE):
+        settings |= {"n_episodes": 2}
+    model = algorithm(policy, vec_env(algorithm) if env is None else env, **settings | overrides)
+    model.set_logger(Logger(None, []))
+    return model
+
+
+def weights(model):
+    return torch.cat([value.flatten().float().cpu() for value in model.policy.state_dict().values()])
+
+
+def logged(model, name):
+    assert name in model.logger.name_to_value
+    return model.logger.name_to_value[name]
+
+
+def record_updates(model):
+    """A list that fills with the arguments of each update."""
+    calls, update = [], model._step.update
+
+    def recording(*arguments):
+        calls.append(arguments)
+        return update(*arguments)
+
+    model._step.update = recording
+    return calls
+
+
+def all_transitions(model):
+    buffer = model.replay_buffer
+    return buffer.transitions(np.arange(buffer.size() * buffer.n_envs), model._normalizer())
