@@ -140,7 +140,9 @@ class SoftQLearning(ContinuousControl):
 
     def _soft_values(self, observations: PyTorchObs, noise: ValueNoise, alpha: Scalar) -> tuple[Tensor, Tensor]:
         """V̄ by importance sampling, and the effective sample size behind each estimate."""
-        particles = self.policy.sampler(observations, noise.particles)
+        # With ξ standardised over the particles, their mean and spread carry much less sampling error.
+        centred = noise.particles - noise.particles.mean(1, keepdim=True)
+        particles = self.policy.sampler(observations, centred / centred.std(1, keepdim=True))
         actions, log_proposal = mixture_proposal(particles, noise.uniform, noise.normal)
         q_values = self.critic_target.of_particles(observations, actions)
         return importance_soft_value(q_values, log_proposal, alpha), effective_sample_size(

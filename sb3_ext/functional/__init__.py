@@ -38,6 +38,7 @@ from sb3_ext.functional.soft import (
 )
 from sb3_ext.functional.values import (
     Scalar,
+    dueling_expected,
     dueling_max,
     dueling_mean,
     greedy_policy,
@@ -57,6 +58,7 @@ __all__ = [
     "clipped_values",
     "cosine_features",
     "discounted_returns",
+    "dueling_expected",
     "dueling_max",
     "dueling_mean",
     "effective_sample_size",

@@ -52,6 +52,15 @@ def dueling_mean(value: Tensor, advantages: Tensor) -> Tensor:
     return advantages + (value - advantages.mean(1, keepdim=True))
 
 
+def dueling_expected(value: Tensor, advantages: Tensor, policy: Tensor) -> Tensor:
+    """Q = V + A − E_π[A]. While V is still far off, the action taken most often does not gain on the others.
+
+    :param value: ``[batch, 1]``
+    :param advantages: ``[batch, actions]``, like ``policy``
+    """
+    return advantages + (value - (policy * advantages).sum(1, keepdim=True))
+
+
 def dueling_max(value: Tensor, advantages: Tensor, expectation: Callable[[Tensor], Tensor] | None = None) -> Tensor:
     """Q = V + A − max A. With atoms, max A is the atoms of the action whose V + A has the best expectation.
 

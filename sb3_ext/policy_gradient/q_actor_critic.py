@@ -15,7 +15,7 @@ from sb3_ext.common.acting import as_tensors, refuse_overrides
 from sb3_ext.common.checked_env import with_terminal_observations
 from sb3_ext.common.schedules import value_at
 from sb3_ext.engine import Step
-from sb3_ext.functional import Scalar, select_actions, standardize, td_target
+from sb3_ext.functional import Scalar, dueling_expected, select_actions, standardize, td_target
 from sb3_ext.policy_gradient.distributions import Categoricals
 from sb3_ext.policy_gradient.on_policy import OnPolicy
 from sb3_ext.policy_gradient.q_policies import QCnnPolicy, QMlpPolicy, QMultiInputPolicy
@@ -91,17 +91,11 @@ class QActorCritic(OnPolicy):
         self, batch: Transitions, ent_coef: Scalar, vf_coef: Scalar, normalize_advantage: bool, max_grad_norm: Scalar
     ) -> dict[str, Tensor]:
         with torch.no_grad():
-            next_actor, next_critic = self._latents(batch.next_observations)
-            if batch.next_actions is None:
-                next_values = (self._distribution.parameters(next_actor).exp() * self.policy.q_net(next_critic)).sum(1)
-            else:
-                next_values = self._q_values(next_critic, batch.next_actions)
+            _, next_values = self._policy_and_q(batch.next_observations, batch.next_actions)
             targets = td_target(batch.rewards, batch.discounts, next_values)
-        actor, critic = self._latents(batch.observations)
-        q_values = self._q_values(critic, batch.actions)
+        parameters, q_values = self._policy_and_q(batch.observations, batch.actions)
         value_loss = F.mse_loss(q_values, targets)
 
-        parameters = self._distribution.parameters(actor)
         log_prob = self._distribution.log_prob(parameters, batch.actions)
         phi = q_values.detach()
         policy_loss = -(log_prob * (standardize(phi) if normalize_advantage else phi)).mean()
@@ -110,11 +104,18 @@ class QActorCritic(OnPolicy):
         losses = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy_loss": entropy_loss}
         return {name: loss.detach() for name, loss in losses.items()} | {"phi_variance": phi.var(correction=0)}
 
-    def _q_values(self, latent: Tensor, actions: Tensor) -> Tensor:
-        if isinstance(self.action_space, spaces.Discrete):
-            return select_actions(self.policy.q_net(latent), actions.flatten())
-        encoded = self._distribution.one_hot(actions) if isinstance(self._distribution, Categoricals) else actions
-        return self.policy.q_net(torch.cat([latent, encoded], 1)).flatten()
+    def _policy_and_q(self, observations: PyTorchObs, actions: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The action distribution's parameters and Q(s, a). Discrete actions may be None, for E_π[Q]."""
+        actor, critic = self._latents(observations)
+        parameters = self._distribution.parameters(actor)
+        if actions is not None and not isinstance(self.action_space, spaces.Discrete):
+            encoded = self._distribution.one_hot(actions) if isinstance(self._distribution, Categoricals) else actions
+            return parameters, self.policy.q_net(torch.cat([critic, encoded], 1)).flatten()
+        outputs = self.policy.q_net(critic)
+        if actions is None:
+            return parameters, outputs[:, 0]
+        q_values = dueling_expected(outputs[:, :1], outputs[:, 1:], parameters.detach().exp())
+        return parameters, select_actions(q_values, actions.flatten())
 
     def train(self) -> None:
         """Take one step on the rollout just collected."""

@@ -14,8 +14,8 @@ MIXING_WIDTH = 64
 class QMlpPolicy(ActorCriticPolicy):
     """The critic's hidden layers feed ``q_net``, which takes the place of ``value_net``.
 
-    For Discrete actions it has one output per action. For other spaces it takes the action as an input too, one-hot
-    where that is a set of choices.
+    For Discrete actions it outputs a state value, then an advantage per action. For other spaces it takes the action
+    as an input too, one-hot where that is a set of choices.
     """
 
     def _build(self, lr_schedule: Schedule) -> None:
@@ -23,7 +23,7 @@ class QMlpPolicy(ActorCriticPolicy):
         del self.value_net
         space, width = self.action_space, self.mlp_extractor.latent_dim_vf
         if isinstance(space, spaces.Discrete):
-            self.q_net = nn.Sequential(nn.Linear(width, int(space.n)))
+            self.q_net = nn.Sequential(nn.Linear(width, 1 + int(space.n)))
         else:
             inputs = width + spaces.flatdim(space) * (2 if isinstance(space, spaces.MultiBinary) else 1)
             self.q_net = nn.Sequential(

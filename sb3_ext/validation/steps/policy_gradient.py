@@ -62,7 +62,10 @@ def q_actor_critic(seed: int, space: SpaceFactory = task.discrete, discounted: b
     def q_values(weights: Weights, observations: Array, actions: Array) -> Array:
         features = hidden(weights, "mlp_extractor.value_net", observations)
         if isinstance(bench.space, spaces.Discrete):
-            return pick(linear(weights, "q_net.0", features), actions)
+            value, advantages = np.split(linear(weights, "q_net.0", features), [1], axis=1)
+            policy = action_distribution(update.before, bench.space, observations)
+            chances = np.exp([policy.log_prob(np.full(len(actions), action)) for action in range(bench.space.n)]).T
+            return value[:, 0] + pick(advantages, actions) - (chances * advantages).sum(axis=1)
         return mlp(weights, "q_net", np.hstack([features, actions]))[:, 0]
 
     next_policy = action_distribution(update.before, bench.space, batch.next_observations)

@@ -29,7 +29,7 @@ def particles(weights: Weights, observations: Array, noise: Array) -> Array:
 
 
 def soft_values(weights: Weights, observations: Array, fit_noise: Array, normal: Array, uniform: Array) -> Array:
-    fitted = particles(weights, observations, fit_noise)
+    fitted = particles(weights, observations, (fit_noise - fit_noise.mean(axis=0)) / fit_noise.std(axis=0, ddof=1))
     gaussian = Gaussian(fitted.mean(axis=0), np.log(PROPOSAL_WIDENING * fitted.std(axis=0, ddof=1) + PROPOSAL_FLOOR))
     samples = np.concatenate([np.arctanh(2 * uniform - 1), gaussian.sample(normal)])
     q_values = critics(weights, "critic_target", observations, np.tanh(samples)).min(axis=0)
