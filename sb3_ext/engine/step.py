@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,12 @@ from sb3_ext.engine.torch_private import has_hooks
 __all__ = ["CompileError", "Step"]
 
 Results = dict[str, Tensor]
-Compiled = tuple[Callable[[list[Tensor]], list[Tensor]], list[str]]
+
+
+class Compiled(NamedTuple):
+    run: Callable[[list[Tensor]], list[Tensor]]
+    result_names: list[str]
+    descents: list[Descent]  # Those whose state it takes: another graph may bring more into use.
 
 
 class Step:
@@ -78,8 +83,8 @@ class Step:
             except Exception as error:
                 self._give_up(error)
                 return self.update(*arguments)
-        run, names = self._graphs[signature]
-        results = run(inputs + self._state())
+        run, names, descents = self._graphs[signature]
+        results = run(inputs + self._state(descents))
         self.check()
         return dict(zip(names, results, strict=True))
 
@@ -91,9 +96,9 @@ class Step:
     def _current_weights(self) -> list[Tensor]:
         return [*self.network.parameters(), *self.network.buffers(), *self.extras]
 
-    def _state(self) -> list[Tensor]:
+    def _state(self, descents: list[Descent]) -> list[Tensor]:
         state = self._weights
-        for descent in self.descents:
+        for descent in descents:
             state = state + descent.state()
         return state
 
@@ -120,6 +125,7 @@ class Step:
         self._check_compilable()
         with self._rehearsal():
             names = list(self.update(*arguments))  # Creates the optimisers' state.
+        descents = [descent for descent in self.descents if descent.state()]
         # Copies, so that one tensor passed twice is traced as two inputs.
         copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
 
@@ -129,14 +135,14 @@ class Step:
         graphs = []
         for _ in range(2 if any(map(_is_custom, self.network.modules())) else 1):
             with self._rehearsal(tracing=True):
-                examples = copies + self._state()
+                examples = copies + self._state(descents)
                 graphs.append(compiler.trace(flat_update, examples))
         if graphs[0].code != graphs[-1].code:
             raise CompileError("a network computes something different at each call")
         run = compiler.build(graphs[0], examples)
         with self._rehearsal():
-            run(inputs + self._state())  # A library that cannot run must fail here, where nothing is lost.
-        return run, names
+            run(inputs + self._state(descents))  # A library that cannot run must fail here, where nothing is lost.
+        return Compiled(run, names, descents)
 
     def _check_compilable(self) -> None:
         if not all(weight.is_cpu for weight in self._weights):

@@ -67,7 +67,8 @@ def build_library(graph: GraphModule, inputs: list[Tensor], path: Path) -> None:
         "cpp.threads": torch.get_num_threads(),
         "fallback_random": True,
     }
-    with mock.patch.dict(lowering.lowerings, lowerings), torch.no_grad(), warnings.catch_warnings():
+    silenced = mock.patch.object(ir.log, "disabled", True)  # It reports each operation that it cannot fuse.
+    with mock.patch.dict(lowering.lowerings, lowerings), silenced, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         aot_compile(graph, tuple(tensor.detach() for tensor in inputs), options=options)
     # Operations with no C interface are listed in a file that the runner expects under the library's name.

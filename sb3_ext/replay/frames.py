@@ -90,7 +90,8 @@ class FrameStore:
         """The observations at ``slots``, or their next observations."""
         frames = _gather(self.pool, self.numbers, slots, int(following)).view(self.dtype)
         if self.stacking.outer > 1:
-            frames = frames.reshape(len(slots), self.stacking.frames, self.stacking.outer, -1).swapaxes(1, 2)
+            outer, count = self.stacking
+            frames = frames.reshape(len(slots), count, outer, frames.shape[2] // outer).swapaxes(1, 2)
         return frames.reshape(len(slots), *self.shape)
 
     @property

@@ -1,0 +1,47 @@
+"""Files that a release has written, and that every later one must open. Never write them again."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sb3_ext import PPOPenalty, PrioritizedTD3, Rainbow
+from tests.helpers import Calling, CountingEnv, all_transitions, box, quick, weights
+
+FILES = Path(__file__).with_name("format_1")
+# Every setting is spelled out where a default could change.
+RAINBOW = {
+    "n_atoms": 3,
+    "policy_kwargs": {"net_arch": []},
+    "learning_rate": "lin_0.01",
+    "exploration_fraction": 0.1,
+    "gamma": 0.5,
+}
+
+
+def test_models():
+    rainbow = Rainbow.load(FILES / "rainbow", CountingEnv())
+    assert rainbow.num_timesteps == 20 and rainbow.lr_schedule(0.5) == 0.005
+    assert weights(rainbow).abs().sum().item() == pytest.approx(41.81525)
+    assert rainbow.learn(12, reset_num_timesteps=False).policy.optimizer.state_dict()["state"][0]["step"] == 3 + 3
+
+    assert PPOPenalty.load(FILES / "ppo_penalty").kl_coef == 0.25
+    td3 = PrioritizedTD3.load(FILES / "td3", CountingEnv(box(2)))
+    assert td3.lr_schedule(0.5) == pytest.approx(0.00025) and np.array_equal(td3.action_noise._sigma, [0.1, 0.2])
+
+
+def test_replay_buffer():
+    model = quick(Rainbow, CountingEnv(), **RAINBOW)
+    model.load_replay_buffer(FILES / "replay_buffer")
+    assert model.replay_buffer.observations[:, 0].tolist() == [[1 + step // 5, step % 5] for step in range(20)]
+    assert all_transitions(model).rewards[:5, 0].tolist() == [1.75, 1.75, 1.75, 1.5, 1]
+    assert len(set(model.replay_buffer.probabilities())) > 5
+
+
+def test_checkpoint(tmp_path):
+    shutil.copy(FILES / "checkpoint_1_20_steps.zip", tmp_path)
+    steps = []
+    model = quick(Rainbow, CountingEnv(), checkpoint_dir=tmp_path, **RAINBOW)
+    model.learn(40, Calling(lambda model: steps.append(model.num_timesteps)))
+    assert steps == list(range(21, 41)) and model.replay_buffer.size() == 40

@@ -1,0 +1,252 @@
+import os
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from torch.testing import assert_close
+
+from sb3_ext import (
+    REINFORCE,
+    CompileError,
+    ModularDQN,
+    NonFiniteError,
+    PPOPenalty,
+    PrioritizedSAC,
+    PrioritizedTD3,
+    QActorCritic,
+    Rainbow,
+    SoftDQN,
+    SoftQLearning,
+)
+from sb3_ext.common import speed
+from sb3_ext.engine import compiler
+from tests.helpers import ALL, NormalizingExtractor, box, each, quick, vec_env, weights
+
+# Adam would blow rounding errors up to full steps where a gradient is nearly zero.
+STEADY = {"net_arch": [8], "optimizer_kwargs": {"eps": 1e-3}}
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """Run each traced graph as it is, which tests everything but the C++ compiler in a fraction of the time."""
+    graphs = []
+
+    def build(graph, inputs):
+        graphs.append(graph)
+        return lambda tensors: graph(*(tensor.detach() for tensor in tensors))
+
+    monkeypatch.setattr(compiler, "build", build)
+    return graphs
+
+
+def assert_compiled_agrees(algorithm, env=None, steps=56, **settings):
+    settings = {"learning_rate": "lin_0.01", "policy_kwargs": STEADY} | settings
+    eager, compiled = (
+        quick(algorithm, vec_env(algorithm, **env or {}), compile=mode, **settings) for mode in (False, True)
+    )
+    before = weights(eager)
+    for model in (eager, compiled):
+        model.learn(steps, log_interval=None)
+    assert compiled._step.is_compiled and not eager._step.is_compiled
+    assert (weights(eager) - before).abs().max() > 0.01
+    assert_close(weights(compiled), weights(eager), atol=1e-4, rtol=1e-4)
+    assert compiled.logger.name_to_value == pytest.approx(eager.logger.name_to_value, rel=2e-3, abs=1e-4)
+    return eager, compiled
+
+
+def assert_changes_take_effect_in_both(eager, compiled, folder):
+    donor = quick(ModularDQN, seed=5, policy_kwargs=eager.policy_kwargs).learn(30)
+
+    def edit(model):
+        with torch.no_grad():
+            model.q_net.q_net[0].weight.mul_(-2)
+        model.q_net_target.q_net[0].bias.data = torch.ones(8)
+
+    def change_settings(model):
+        model.max_grad_norm, model.lr_schedule = 0.01, lambda _: 0.03
+
+    for change in (edit, lambda model: model.set_parameters(donor.get_parameters()), change_settings):
+        for model in (eager, compiled):
+            change(model)
+            model._current_progress_remaining = 1
+            model.train(3)
+        assert_close(weights(compiled), weights(eager), atol=1e-4, rtol=1e-4)
+
+    eager.save(folder / "eager"), compiled.save(folder / "compiled")
+    crossed = [
+        ModularDQN.load(folder / name, vec_env(ModularDQN), compile=mode, device="cpu").learn(20)
+        for name, mode in (("eager", True), ("compiled", False))
+    ]
+    assert crossed[0]._step.is_compiled
+    assert_close(*map(weights, crossed), atol=1e-4, rtol=1e-4)
+
+
+@each(ALL)
+def test_every_algorithm_traces_to_the_same_update(algorithm, interpreted):
+    assert_compiled_agrees(algorithm)
+    assert len(interpreted) == (2 if algorithm is PrioritizedTD3 else 1)
+
+
+VARIANTS = {
+    "munchausen IQN": (Rainbow, {"munchausen": True, "distribution": "implicit", "dueling": "max", "n_quantiles": 4}),
+    "scheduled temperature": (SoftDQN, {"ent_coef": "lin_1", "distribution": "categorical", "n_steps": 2}),
+    "Dict": (
+        ModularDQN,
+        {
+            "policy": "MultiInputPolicy",
+            "env": {
+                "observation_space": spaces.Dict(
+                    {"a": box(2), "b": spaces.Discrete(3), "c": spaces.MultiDiscrete([2, 3])}
+                )
+            },
+        },
+    ),
+    "grid": (ModularDQN, {"policy": "CnnPolicy", "env": {"observation_space": spaces.Box(0, 1, (5, 5, 2), bool)}}),
+    "batch norm": (ModularDQN, {"policy_kwargs": STEADY | {"features_extractor_class": NormalizingExtractor}}),
+    "gSDE SAC": (PrioritizedSAC, {"use_sde": True, "ent_coef": 0.2}),
+    "PPO extras": (
+        PPOPenalty,
+        {"env": {"action_space": box(2)}, "use_sde": True, "clip_range_vf": "lin_0.2", "ent_coef": "lin_0.1"},
+    ),
+    "bits": (QActorCritic, {"env": {"action_space": spaces.MultiBinary(3)}}),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_options_trace_to_the_same_update_in_one_graph(variant, interpreted):
+    algorithm, settings = VARIANTS[variant]
+    assert_compiled_agrees(algorithm, **settings)
+    assert len(interpreted) == 1
+
+
+def test_edits_and_reloads_reach_a_traced_step(interpreted, tmp_path):
+    assert_changes_take_effect_in_both(*assert_compiled_agrees(ModularDQN), tmp_path)
+
+
+def test_freezing_a_layer_reaches_a_traced_step(interpreted):
+    model = quick(ModularDQN, compile=True).learn(20)
+    layer = model.q_net.q_net[0].requires_grad_(False)
+    before = layer.weight.clone()
+    model.train(2)
+    assert torch.equal(layer.weight, before)
+    layer.requires_grad_(True)
+    model.train(1)
+    assert not torch.equal(layer.weight, before)
+
+
+class ThroughNumpy(FlattenExtractor):
+    def forward(self, observations):
+        return observations * float(observations.numpy().max())
+
+
+class Branching(FlattenExtractor):
+    def forward(self, observations):
+        return observations if observations.sum() > 0 else -observations
+
+
+class Counting(FlattenExtractor):
+    calls = 0
+
+    def forward(self, observations):
+        self.calls += 1
+        return observations * min(self.calls / 100, 1)
+
+
+class Unregistered(FlattenExtractor):
+    scale = torch.ones(3)
+
+    def forward(self, observations):
+        return observations * self.scale
+
+
+class Rebinding(FlattenExtractor):
+    def __init__(self, space):
+        super().__init__(space)
+        self.register_buffer("mean", torch.zeros(3))
+
+    def forward(self, observations):
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.1 * observations.mean(0)
+        return observations - self.mean
+
+
+@pytest.mark.parametrize(
+    "policy_kwargs",
+    [{"features_extractor_class": kind} for kind in (ThroughNumpy, Branching, Counting, Unregistered, Rebinding)]
+    + [{"optimizer_class": torch.optim.RMSprop}],
+    ids=lambda kwargs: next(iter(kwargs.values())).__name__,
+)
+def test_what_cannot_be_traced_runs_eagerly_and_says_so_once(policy_kwargs, interpreted, monkeypatch):
+    with pytest.raises(CompileError, match="compile=True, but"):
+        quick(ModularDQN, policy_kwargs=policy_kwargs, compile=True).learn(20)
+    monkeypatch.setattr(speed, "COMPILE_SECONDS", 0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = quick(ModularDQN, policy_kwargs=policy_kwargs).learn(20).learn(20)
+    assert len([warning for warning in caught if "runs eagerly" in str(warning.message)]) == 1
+    if Counting not in policy_kwargs.values():
+        assert torch.equal(
+            weights(model), weights(quick(ModularDQN, policy_kwargs=policy_kwargs, compile=False).learn(20).learn(20))
+        )
+
+
+def test_auto_compiles_only_a_run_that_repays_it(interpreted):
+    def stop(scope, _):
+        return scope["self"].num_timesteps < 20
+
+    assert not quick(ModularDQN).learn(50_000, stop)._step.is_compiled
+    assert quick(ModularDQN).learn(5_000_000, stop)._step.is_compiled
+
+
+@pytest.mark.slow
+@each([SoftQLearning, PrioritizedSAC, PrioritizedTD3, REINFORCE])
+def test_compiled_code_agrees(algorithm):
+    assert_compiled_agrees(algorithm)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_compiled_code_agrees_with_options(variant):
+    algorithm, settings = VARIANTS[variant]
+    assert_compiled_agrees(algorithm, **settings)
+
+
+@pytest.mark.slow
+def test_compiled_code_agrees_on_large_products():
+    assert_compiled_agrees(Rainbow, batch_size=128, policy_kwargs=STEADY | {"net_arch": [200, 150]})
+
+
+@pytest.mark.slow
+def test_compiled_code_follows_edits_and_stops_at_nan(tmp_path):
+    eager, compiled = assert_compiled_agrees(ModularDQN)
+    assert_changes_take_effect_in_both(eager, compiled, tmp_path)
+    before = weights(compiled)
+    compiled.replay_buffer.rewards[:] = np.nan
+    with pytest.raises(NonFiniteError):
+        compiled.train(3)
+    assert torch.equal(weights(compiled), before)
+
+
+@pytest.mark.slow
+def test_a_second_process_needs_no_compiler_and_a_first_without_one_runs_eagerly(tmp_path):
+    script = """
+import sys
+from sb3_ext import DoubleDQN
+model = DoubleDQN("MlpPolicy", "CartPole-v1", seed=int(sys.argv[1]), learning_starts=8, device="cpu")
+print(model.learn(10**7, lambda scope, _: scope["self"].num_timesteps < 30)._step.is_compiled)
+"""
+
+    def run(seed, **environment):
+        environment = os.environ | {"SB3_EXT_CACHE_DIR": str(tmp_path)} | environment
+        return subprocess.run(
+            [sys.executable, "-c", script, str(seed)], env=environment, capture_output=True, text=True, check=True
+        )
+
+    without = run(0, CXX="no-such-compiler")
+    assert without.stdout.strip() == "False" and without.stderr.count("The update runs eagerly") == 1
+    assert run(1).stdout.strip() == run(2, CXX="no-such-compiler").stdout.strip() == "True"

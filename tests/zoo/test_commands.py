@@ -1,0 +1,159 @@
+"""RL Zoo's own commands, for every name."""
+
+import signal
+import sys
+
+import optuna
+import pytest
+import yaml
+from rl_zoo3 import hyperparams_opt
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.callbacks import BaseCallback
+
+import sb3_ext
+from sb3_ext import cli
+from sb3_ext.zoo.registry import ALGORITHMS, hyperparams_file
+from tests.helpers import CONTINUOUS, OFF_POLICY
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+each_name = pytest.mark.parametrize("name", ALGORITHMS)
+
+
+@pytest.fixture
+def zoo(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["sb3-ext", *map(str, arguments)])
+        cli.main()
+        return capsys.readouterr().out
+
+    return command
+
+
+def env_of(name):
+    return "Pendulum-v1" if ALGORITHMS[name][0] in CONTINUOUS else "CartPole-v1"
+
+
+def short(name, *params):
+    algorithm = ALGORITHMS[name][0]
+    if algorithm in OFF_POLICY:
+        params += "learning_starts:20", "train_freq:20", "gradient_steps:1"
+    if algorithm is sb3_ext.PPOPenalty:
+        params += "n_steps:32", "n_epochs:1"
+    return ["--algo", name, "--env", env_of(name), "-n", 64, "--device", "cpu", "-params", "n_envs:1", *params]
+
+
+@each_name
+def test_train_enjoy_and_carry_on(name, zoo, tmp_path):
+    algorithm, env = ALGORITHMS[name][0], env_of(name)
+    evaluation = "--eval-freq", 30, "--eval-episodes", 1
+    assert str(hyperparams_file(name)) in zoo(
+        "train", *short(name, "gamma:0.9"), *evaluation, "--save-replay-buffer", "--progress"
+    )
+    saved = tmp_path / "logs" / name / f"{env}_1" / f"{env}.zip"
+    first = algorithm.load(saved)
+    assert first.gamma == 0.9 and first._n_updates > 0
+    for flags in ([], ["--load-best"]):
+        assert "Mean reward" in zoo(
+            "enjoy",
+            "--algo",
+            name,
+            "--env",
+            env,
+            "-f",
+            "logs",
+            "--no-render",
+            "-n",
+            500 if env == "CartPole-v1" else 200,
+            *flags,
+        )
+
+    output = zoo("train", *short(name), "-i", saved, "--eval-freq", -1)
+    assert ("Loading replay buffer" in output) == (algorithm in OFF_POLICY)
+    assert algorithm.load(tmp_path / "logs" / name / f"{env}_2" / env)._n_updates > first._n_updates
+
+
+@each_name
+def test_optimize(name, zoo, tmp_path):
+    study = "--storage", tmp_path / "study.log", "--study-name", "test", "--seed", 0
+    zoo("train", *short(name), *study, "-optimize", "--n-trials", 1, "--eval-episodes", 1, "--no-optim-plots")
+    (report,) = tmp_path.glob(f"logs/{name}/report_*.csv")
+    assert "COMPLETE" in report.read_text()
+
+
+@each_name
+def test_a_stored_trial_converts_to_what_was_sampled(name):
+    sb3_ext.register()
+    trial = optuna.create_study().ask()
+    sampled = hyperparams_opt.HYPERPARAMS_SAMPLER[name](trial, 1, 1, {})
+    assert hyperparams_opt.HYPERPARAMS_CONVERTER[name](trial.params) == sampled
+
+
+@each_name
+def test_every_shipped_entry_is_accepted(name):
+    algorithm, entries = ALGORITHMS[name][0], yaml.safe_load(hyperparams_file(name).read_text())
+    assert "default" in entries and ("atari" in entries) == (
+        issubclass(algorithm, sb3_ext.ModularDQN) or algorithm is sb3_ext.PPOPenalty
+    )
+    zoo_keys = {"policy", "n_timesteps", "n_envs", "normalize", "env_wrapper", "frame_stack", "noise_type", "noise_std"}
+    for entry in entries.values():
+        assert entry["n_timesteps"] > 0
+        algorithm("MlpPolicy", env_of(name), **{key: value for key, value in entry.items() if key not in zoo_keys})
+
+
+def test_record_video_and_the_plots(zoo, tmp_path):
+    zoo("train", *short("rainbow"), "-n", 300, "--eval-freq", 100, "--eval-episodes", 1)
+    zoo(
+        "record_video",
+        "--algo",
+        "rainbow",
+        "--env",
+        "CartPole-v1",
+        "-f",
+        "logs",
+        "-n",
+        10,
+        "-o",
+        "videos",
+        "--no-render",
+    )
+    assert next(tmp_path.glob("videos/*.mp4")).stat().st_size > 1000
+    zoo("plot_train", "-a", "rainbow", "-e", "CartPole-v1", "-f", "logs", "-w", 2)
+    assert "RAINBOW" in zoo(
+        "all_plots", "-a", "rainbow", "-e", "CartPole-v1", "-f", "logs", "-o", "results", "--no-display"
+    )
+    assert "RAINBOW" in zoo("plot_from_file", "-i", "results.pkl")
+
+
+def test_beta_carries_on_through_dash_i(zoo):
+    fixed = "kl_target:1e3", "initial_kl_coef:1.0"
+    zoo("train", *short("ppo_penalty", *fixed))
+    zoo("train", *short("ppo_penalty", *fixed), "-i", "logs/ppo_penalty/CartPole-v1_1/CartPole-v1.zip")
+    assert sb3_ext.PPOPenalty.load("logs/ppo_penalty/CartPole-v1_2/CartPole-v1").kl_coef == 1 / 16
+
+
+class CtrlC(BaseCallback):
+    def _on_step(self):
+        if self.num_timesteps == 45:
+            signal.raise_signal(signal.SIGINT)
+        return True
+
+
+def test_the_same_command_resumes_and_another_seed_is_told_which_to_pass(zoo, monkeypatch):
+    monkeypatch.setattr(sb3_ext, "CtrlC", CtrlC, raising=False)
+    command = short("rainbow", "checkpoint_dir:'run'", "callback:'sb3_ext.CtrlC'", "learning_rate:'lin_1e-3'")
+    zoo("train", *command, "--seed", 1)
+    with pytest.raises(ValueError, match="--seed 1"):
+        zoo("train", *command)
+    assert "unfinished at step 45" in zoo("train", *command, "--seed", 1)
+    assert sb3_ext.Rainbow.load("logs/rainbow/CartPole-v1_3/CartPole-v1").num_timesteps == 80
+
+
+def test_a_given_config_wins_and_registering_again_changes_nothing(tmp_path):
+    sb3_ext.register()
+    patched = ExperimentManager.__init__
+    sb3_ext.register()
+    assert ExperimentManager.__init__ is patched
+    assert ExperimentManager(None, "rainbow", "CartPole-v1", tmp_path, config="mine.yml").config == "mine.yml"
+    assert "rl_zoo3" in ExperimentManager(None, "dqn", "CartPole-v1", tmp_path).config
