@@ -57,7 +57,7 @@ def long_run() -> dict[str, Any]:
 
 
 def atari_memory() -> dict[str, float]:
-    """Resident memory for a million stacks of four 84×84 frames, padded as ``VecFrameStack`` pads, in 50-step episodes."""
+    """Resident memory for a million stacks of four 84×84 frames, zero-padded, in episodes of 50 steps."""
     from sb3_ext import PrioritizedReplayBuffer
 
     n_envs, before = 16, psutil.Process().memory_info().rss

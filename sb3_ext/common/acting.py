@@ -27,11 +27,11 @@ def depends_on_mode(network: nn.Module) -> bool:
 def as_tensors(observations: Any, device: torch.device) -> PyTorchObs:
     if isinstance(observations, dict):
         return {key: as_tensors(part, device) for key, part in observations.items()}  # type: ignore[misc]
-    tensor = torch.from_numpy(np.array(observations))
+    tensor = observations if isinstance(observations, Tensor) else torch.from_numpy(np.array(observations))
     return tensor if device.type == "cpu" else tensor.to(device, non_blocking=device.type == "cuda")
 
 
-def batch_size_of(observations: PyTorchObs) -> int:
+def batch_size_of(observations: Any) -> int:
     return (next(iter(observations.values())) if isinstance(observations, dict) else observations).shape[0]
 
 
@@ -39,15 +39,16 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.numpy() if tensor.is_cpu else tensor.cpu().numpy()
 
 
+def is_own_features(model: BaseModel, extractor: nn.Module) -> bool:
+    """Whether observations are flat vectors, which SB3's preprocessing and ``extractor`` return as they are."""
+    space = model.observation_space
+    flat = type(space) is spaces.Box and len(space.shape) == 1
+    return flat and type(extractor) is FlattenExtractor and not has_hooks(extractor)
+
+
 def extract_features(model: BaseModel, observations: PyTorchObs, extractor: nn.Module) -> Tensor:
-    """SB3's ``extract_features``, skipped for flat vectors, which it would return as they are."""
-    if (
-        type(extractor) is FlattenExtractor
-        and type(model.observation_space) is spaces.Box
-        and isinstance(observations, Tensor)
-        and observations.dim() == 2
-        and not has_hooks(extractor)
-    ):
+    """SB3's ``extract_features``, skipped where it would do nothing."""
+    if isinstance(observations, Tensor) and is_own_features(model, extractor):
         return observations.float()
     return BaseModel.extract_features(model, observations, extractor)  # type: ignore[arg-type]
 

@@ -12,12 +12,13 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from sb3_ext.common import settings
-from sb3_ext.common.acting import as_tensors, depends_on_mode
+from sb3_ext.common.acting import depends_on_mode
 from sb3_ext.common.checked_env import CheckedEnv, require_finite
 from sb3_ext.common.resuming import Resuming
 from sb3_ext.common.schedules import value_at
@@ -25,6 +26,9 @@ from sb3_ext.common.settings import Count, Either, Rule
 from sb3_ext.common.spaces import check_spaces
 from sb3_ext.common.speed import compiling_pays, thread_count
 from sb3_ext.engine import Step, lighten
+
+# How long a GPU may go on skipping non-finite updates before the host looks.
+MAX_UNCHECKED_UPDATES = 256
 
 
 class Algorithm(Resuming):
@@ -47,6 +51,8 @@ class Algorithm(Resuming):
     # What to suggest for any other action space.
     action_space_hint: ClassVar[str] = ""
     default_log_interval: ClassVar[int]
+    # Like ``fixed_settings``, but ``load`` may change them, since it builds a new replay buffer.
+    buffer_settings: ClassVar[tuple[str, ...]] = ()
 
     compile: bool | str
     _step: Step
@@ -75,6 +81,7 @@ class Algorithm(Resuming):
         self._predict_rng = self._rng.spawn(1)[0]
         self._env_marks: list[Any] | None = None
         self._metrics: list[dict[str, Tensor]] = []
+        self._unchecked_updates = 0
         self._sde_noise: Tensor | None = None
         # SB3's policies write to the dicts that they are given.
         policy_kwargs, self.policy_kwargs = self.policy_kwargs, self._policy_arguments()
@@ -82,10 +89,30 @@ class Algorithm(Resuming):
             self._set_up_sb3()
         finally:
             self.policy_kwargs = policy_kwargs
-        lighten(self.policy)
-        self._depends_on_mode = depends_on_mode(self.policy)
-        self._step = self._build()
+        self._fixed_values = {name: getattr(self, name) for name in self.fixed_settings + self.buffer_settings}
+        self._step = self._wire()
         self._step.configure("require" if self.compile is True else "eager")
+
+    def _wire(self) -> Step:
+        lighten(self.policy)
+        step = self._build()
+        self._depends_on_mode = depends_on_mode(self.policy)
+        self._networks = operator.attrgetter(*self._get_torch_save_params()[0])
+        self._wired_for = self._wiring()
+        return step
+
+    def _wiring(self) -> tuple[Any, ...]:
+        """What ``_build`` depends on. A script may replace networks and optimisers, or change options, at any time."""
+        return self._networks(self)
+
+    def _follow_changes(self) -> None:
+        for name, value in self._fixed_values.items():
+            if getattr(self, name) != value:
+                raise ValueError(f"{name} cannot change once the model is built. It was {value!r}.")
+        if self._wiring() != self._wired_for:
+            self._check_settings()
+            mode, self._step = self._step.mode, self._wire()
+            self._step.configure(mode)
 
     def _policy_arguments(self) -> dict[str, Any]:
         return settings.copy_containers(self.policy_kwargs)
@@ -100,11 +127,11 @@ class Algorithm(Resuming):
 
     @abstractmethod
     def _build(self) -> Step:
-        """Create what the update needs, without resetting anything that ``load`` has restored."""
+        """Create what the update needs, without resetting anything that has been learned or loaded."""
 
     @abstractmethod
-    def _act(self, observations: PyTorchObs, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
-        """Actions as the env takes them, one row per observation. Runs without gradients."""
+    def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
+        """Actions as the env takes them, for a batch of arrays or tensors. Runs without gradients."""
 
     @abstractmethod
     def _planned_updates(self, steps: int) -> tuple[float, int]:
@@ -116,8 +143,18 @@ class Algorithm(Resuming):
         """Whether ``predict(deterministic=False)`` samples the learned policy itself, rather than exploring."""
 
     def _excluded_save_params(self) -> list[str]:
-        derived = ["lr_schedule", "_rng", "_predict_rng", "_step", "_checked_env", "_env_marks", "_metrics"]
-        return [*super()._excluded_save_params(), *derived, "_depends_on_mode", "_sde_noise"]
+        derived = [
+            "lr_schedule",
+            "_rng",
+            "_predict_rng",
+            "_step",
+            "_checked_env",
+            "_env_marks",
+            "_metrics",
+            "_unchecked_updates",
+        ]
+        wiring = ["_depends_on_mode", "_sde_noise", "_fixed_values", "_networks", "_wired_for"]
+        return [*super()._excluded_save_params(), *derived, *wiring]
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -150,12 +187,12 @@ class Algorithm(Resuming):
         shape = self.observation_space.shape
         if type(observation) is np.ndarray and shape in (observation.shape, observation.shape[1:]):
             batched = observation.shape != shape
-            observations = as_tensors(observation if batched else observation[None], self.device)
+            observations: Any = observation if batched else observation[None]
         elif isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             raise ValueError("predict got the (observation, info) pair of Gymnasium's reset. Pass the observation.")
         else:
             observations, batched = self.policy.obs_to_tensor(observation)
-        with torch.inference_mode():
+        with torch.no_grad():
             actions = self._act(observations, deterministic, self._predict_rng)
         return actions if batched else actions[0, ...], state
 
@@ -185,6 +222,7 @@ class Algorithm(Resuming):
             progress_bar=progress_bar,
         )
         self._check_settings()
+        self._follow_changes()
         if self.checkpoint_dir is None:
             learn(steps, reset_num_timesteps)
         else:
@@ -202,7 +240,7 @@ class Algorithm(Resuming):
         updates, rows = self._planned_updates(steps)
         if self.compile == "auto":
             pays = self.device.type == "cpu" and compiling_pays(self._step, updates)
-            self._step.configure("try" if pays or self._step.is_compiled else "eager")
+            self._step.configure("try" if pays or self._step.is_compiled else "eager", owner=self)
         else:
             self._step.configure("require" if self.compile else "eager")
         threads = torch.get_num_threads()
@@ -226,7 +264,7 @@ class Algorithm(Resuming):
         self._env_marks = [object()]  # Matches no env, and stays if learn ends in an exception.
         self._begin_learning(restarts=reset_num_timesteps or self._last_obs is None)
         self._depends_on_mode = depends_on_mode(self.policy)
-        self._checked_env = CheckedEnv(self.env, self._vec_normalize_env)
+        self._checked_env = CheckedEnv(self.env)
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         require_finite("observation", self._last_obs, self.num_timesteps)
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
@@ -250,10 +288,22 @@ class Algorithm(Resuming):
         super().set_env(env, force_reset)
         self._env_marks = None
 
-    def _between_updates(self) -> None:
+    def _between_updates(self, env: VecEnv) -> None:
+        if env is not self._checked_env.env:  # A callback has called set_env.
+            self._checked_env = CheckedEnv(env)
+            self._begin_learning(restarts=True)
+        if self._last_obs is None:
+            self._reset_envs()
         self._set_training_mode(False)
         if self._checkpoints is not None:
             self._checkpoints.write_if_due()
+
+    def _reset_envs(self) -> None:
+        self._last_obs = self._checked_env.env.reset()  # type: ignore[assignment]
+        self._last_episode_starts = np.ones(self.n_envs, bool)
+        if self._vec_normalize_env is not None:
+            self._last_original_obs = self._vec_normalize_env.get_original_obs()
+        require_finite("observation", self._last_obs, self.num_timesteps)
 
     def _between_steps(self) -> None:
         # Past the budget, a resumed run would not finish this rollout, so the signal waits for its end.
@@ -264,17 +314,22 @@ class Algorithm(Resuming):
         self._current_progress_remaining = max(1.0 - num_timesteps / max(total_timesteps, 1), 0.0)
 
     def _begin_training(self) -> None:
+        self._follow_changes()
         self._set_training_mode(True)
+        self._update_learning_rate([descent.optimizer for descent in self._step.descents])
+
+    def _update_learning_rate(self, optimizers: list[torch.optim.Optimizer] | torch.optim.Optimizer) -> None:
         rate = value_at("learning_rate", self.lr_schedule, self._current_progress_remaining)
         self.logger.record("train/learning_rate", rate)
-        for descent in self._step.descents:
-            update_learning_rate(descent.optimizer, rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            update_learning_rate(optimizer, rate)
 
     def _end_training(self, metrics: list[dict[str, Tensor]]) -> None:
         """Log the mean of each of the updates' results. On a GPU that would wait for them, so it is put off."""
         self._metrics = metrics
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        if self.device.type == "cpu":
+        self._unchecked_updates += len(metrics)
+        if self.device.type == "cpu" or self._unchecked_updates >= MAX_UNCHECKED_UPDATES:
             self._record_metrics()
 
     def _record_metrics(self) -> None:
@@ -286,7 +341,7 @@ class Algorithm(Resuming):
                 values.setdefault(name, []).append(value.item())
         for name, series in values.items():
             self.logger.record(f"train/{name}", sum(series) / len(series))
-        self._metrics = []
+        self._metrics, self._unchecked_updates = [], 0
 
     def dump_logs(self, *args: Any, **kwargs: Any) -> None:
         self._record_metrics()

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_ext.engine import NonFiniteError
 
@@ -17,9 +17,9 @@ class CheckedEnv:
     There it sees a bad value before the running statistics do, and an episode's last observation before it is clipped.
     """
 
-    def __init__(self, env: VecEnv, normalizer: VecNormalize | None) -> None:
-        self.env, self.normalizer = env, normalizer
-        self._source = env if normalizer is None else normalizer.venv
+    def __init__(self, env: VecEnv) -> None:
+        self.env, self.normalizer = env, unwrap_vec_normalize(env)
+        self._source = env if self.normalizer is None else self.normalizer.venv
         self._timestep = 0
         # By env index, for the episodes that the latest step ended.
         self.raw_terminal_observations: dict[int, Any] = {}

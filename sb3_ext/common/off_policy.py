@@ -9,7 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_ext.common import settings
@@ -18,16 +18,6 @@ from sb3_ext.common.memory import available_memory
 from sb3_ext.common.replay_algorithm import ReplayAlgorithm
 from sb3_ext.common.settings import Count, Rule
 from sb3_ext.replay import CompactReplayBuffer
-
-
-class RewardNormalizer:
-    """Stands in for a ``VecNormalize`` whose raw observations are not the ones that the agent gets."""
-
-    def __init__(self, normalizer: VecNormalize) -> None:
-        self.normalize_reward = normalizer.normalize_reward
-
-    def normalize_obs(self, observations: Any) -> Any:
-        return observations
 
 
 class OffPolicy(ReplayAlgorithm):
@@ -49,7 +39,7 @@ class OffPolicy(ReplayAlgorithm):
     _memory_checked = False
 
     @abstractmethod
-    def _explore(self, warming_up: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _explore(self, warming_up: bool, action_noise: ActionNoise | None) -> tuple[np.ndarray, np.ndarray]:
         """Actions for ``_last_obs``: as the env takes them, and as the buffer stores them."""
 
     @abstractmethod
@@ -78,10 +68,8 @@ class OffPolicy(ReplayAlgorithm):
             self._collected = (0, 0)
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = VectorizedActionNoise(self.action_noise.base_noise, self.n_envs)
-        if isinstance(buffer, CompactReplayBuffer):
-            buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
-            if restarts:
-                buffer.cut()
+        if isinstance(buffer, CompactReplayBuffer) and restarts:
+            buffer.cut()
         elif isinstance(buffer, HerReplayBuffer):
             buffer.env = self.env
 
@@ -94,17 +82,6 @@ class OffPolicy(ReplayAlgorithm):
         finally:
             self.optimize_memory_usage = requested
 
-    def _stores_raw_observations(self) -> bool:
-        """Raw observations are normalised anew at each draw, unless a later wrapper stacks or reshapes them."""
-        normalizer = self._vec_normalize_env
-        if normalizer is None or not normalizer.norm_obs:
-            return False
-        return normalizer is self.env or normalizer.observation_space == self.observation_space
-
-    def _normalizer(self) -> Any:
-        normalizer = self._vec_normalize_env
-        return normalizer if normalizer is None or self._stores_raw_observations() else RewardNormalizer(normalizer)
-
     def collect_rollouts(
         self,
         env: VecEnv,
@@ -116,15 +93,14 @@ class OffPolicy(ReplayAlgorithm):
         log_interval: int | None = None,
     ) -> RolloutReturn:
         """SB3's loop, with its local names for callbacks. A step that a callback stops at is still stored."""
-        self._between_updates()
+        self._between_updates(env)
         num_collected_steps, num_collected_episodes = self._collected
         counted = 0 if train_freq.unit is TrainFrequencyUnit.STEP else 1
         continue_training = True
         callback.on_rollout_start()
         while self._collected[counted] < train_freq.frequency:
             self._between_steps()
-            with torch.inference_mode():
-                actions, buffer_actions = self._explore(warming_up=self.num_timesteps < learning_starts)
+            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             new_obs, rewards, dones, infos = self._checked_env.step(actions, self.num_timesteps + env.num_envs)
             self.num_timesteps += env.num_envs
             num_collected_steps += 1
@@ -146,6 +122,15 @@ class OffPolicy(ReplayAlgorithm):
             callback.on_rollout_end()
             self._collected = (0, 0)
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training)
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if type(self).predict is not OffPolicy.predict:  # As in SB3, a subclass's predict also decides in training.
+            actions, stored = super()._sample_action(learning_starts, action_noise, n_envs)
+            return actions, stored - getattr(self.action_space, "start", 0)
+        with torch.no_grad():
+            return self._explore(self.num_timesteps < learning_starts, action_noise)
 
     def _end_episode(self, index: int, action_noise: ActionNoise | None, log_interval: int | None) -> None:
         self._episode_num += 1

@@ -7,6 +7,7 @@ import torch
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from sb3_ext.common import archive, replay_files, settings
 from sb3_ext.common.algorithm import Algorithm
 from sb3_ext.common.archive import File
 from sb3_ext.common.settings import Count, Rule
-from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
+from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer, ReplaySamples
 from sb3_ext.replay.priorities import PRIORITY_MODES
 
 
@@ -27,6 +28,16 @@ class Batch(NamedTuple):
     next_observations: PyTorchObs
     discounts: Tensor  # γᵐ for a window of m rewards, or 0 if it ends in a termination.
     weights: Tensor
+
+
+class RewardNormalizer:
+    """Stands in for a ``VecNormalize`` whose raw observations are not the ones that the agent gets."""
+
+    def __init__(self, normalizer: VecNormalize) -> None:
+        self.normalize_reward = normalizer.normalize_reward
+
+    def normalize_obs(self, observations: Any) -> Any:
+        return observations
 
 
 class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
@@ -44,8 +55,10 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         "priority_epsilon": settings.NON_NEGATIVE,
     }
 
+    buffer_settings = ("prioritized", "priority_mode", "priority_alpha", "priority_epsilon")
+
     replay_buffer: ReplayBuffer
-    prioritized: bool = False
+    prioritized: bool
     priority_mode: str
     priority_alpha: float
     priority_beta: float
@@ -89,9 +102,27 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             buffer.rng = self._rng
         return buffer
 
+    def _begin_training(self) -> None:
+        super()._begin_training()
+        buffer = self.replay_buffer
+        if isinstance(buffer, CompactReplayBuffer | NStepReplayBuffer):
+            buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
+        elif self.n_steps > 1:
+            raise ValueError(f"n_steps={self.n_steps} would be ignored by the model's {type(buffer).__name__}.")
+        if self.prioritized != isinstance(buffer, PrioritizedReplayBuffer):
+            raise ValueError(f"The model's {type(buffer).__name__} does not go with prioritized={self.prioritized}.")
+
+    def _stores_raw_observations(self) -> bool:
+        """Raw observations are normalised anew at each draw, unless a later wrapper stacks or reshapes them."""
+        normalizer = self._vec_normalize_env
+        if normalizer is None or not normalizer.norm_obs:
+            return False
+        return normalizer is self.env or normalizer.observation_space == self.observation_space
+
     def _normalizer(self) -> Any:
         """What turns stored values into those that the agent sees."""
-        return self._vec_normalize_env
+        normalizer = self._vec_normalize_env
+        return normalizer if normalizer is None or self._stores_raw_observations() else RewardNormalizer(normalizer)
 
     def _sample(self, batch_size: int) -> tuple[Batch, Any]:
         """A batch, and the indices of its transitions if the buffer tells them."""
@@ -100,16 +131,16 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             annealed = (self.priority_beta - self.priority_final_beta) * self._current_progress_remaining
             buffer.beta = self.priority_final_beta + annealed
         samples: Any = buffer.sample(batch_size, env=self._normalizer())
-        dones = samples.dones.flatten().float()
-        discounts = torch.full_like(dones, self.gamma) if samples.discounts is None else samples.discounts.flatten()
-        batch = Batch(
-            samples.observations,
-            samples.actions,
-            samples.rewards.flatten().float(),
-            samples.next_observations,
-            discounts.addcmul(discounts, dones, value=-1).float(),
-            samples.weights.flatten() if hasattr(samples, "weights") else torch.ones_like(dones),
-        )
+        if isinstance(samples, ReplaySamples):
+            rewards, dones = samples.rewards.ravel(), samples.dones.ravel()
+            discounts, weights = samples.discounts.ravel(), samples.weights.ravel()
+        else:
+            rewards, dones = samples.rewards.flatten().float(), samples.dones.flatten().float()
+            given = getattr(samples, "discounts", None)
+            discounts = torch.full_like(dones, self.gamma) if given is None else given.flatten().float()
+            weights = torch.ones_like(dones)
+        discounts = discounts.addcmul(discounts, dones, value=-1)
+        batch = Batch(samples.observations, samples.actions, rewards, samples.next_observations, discounts, weights)
         return batch, getattr(samples, "indices", None)
 
     def _feed_back(self, indices: Any, results: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,33 +1,22 @@
 """What the algorithms for Box actions share: acting in [-1, 1], and fitting critics."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.common.utils import get_parameters_by_name
-from torch import Tensor, nn
+from torch import Tensor
 
 from sb3_ext.common.acting import as_array, as_env_actions, as_tensors
 from sb3_ext.common.checked_env import require_finite
 from sb3_ext.common.off_policy import OffPolicy
 from sb3_ext.common.replay_algorithm import Batch
-from sb3_ext.engine import Descent, polyak_update
-from sb3_ext.functional import Scalar, td_target, weighted_mean
-
-
-class TargetNetwork:
-    """Moves ``target`` towards ``online``. Batch-norm statistics are copied whole, as in SB3."""
-
-    def __init__(self, online: nn.Module, target: nn.Module) -> None:
-        self._weights: list[list[Tensor]] = [list(network.parameters()) for network in (online, target)]
-        self._statistics = [get_parameters_by_name(network, ["running_"]) for network in (online, target)]
-
-    def follow(self, tau: Scalar) -> None:
-        polyak_update(self._weights[0], self._weights[1], tau)
-        polyak_update(self._statistics[0], self._statistics[1], 1.0)
+from sb3_ext.engine import Descent
+from sb3_ext.functional import td_target, weighted_mean
 
 
 def critic_weights(critic: ContinuousCritic) -> list[Tensor]:
@@ -58,20 +47,20 @@ class ContinuousControl(OffPolicy):
     def _action_size(self) -> int:
         return self.action_space.low.size
 
-    def _act(self, observations: PyTorchObs, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
-        actions = self._scaled_actions(observations, None if deterministic else rng)
+    def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
+        actions = self._scaled_actions(as_tensors(observations, self.device), None if deterministic else rng)
         return as_env_actions(as_array(actions), self.action_space, scaled=True)
 
     def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
         return self._scaled_actions(observations, self._rng)
 
-    def _explore(self, warming_up: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _explore(self, warming_up: bool, action_noise: ActionNoise | None) -> tuple[np.ndarray, np.ndarray]:
         if warming_up and not (self.use_sde and self.use_sde_at_warmup):
             actions = self._rng.uniform(-1, 1, (self.n_envs, self._action_size))
         else:
             actions = as_array(self._exploring_actions(as_tensors(self._last_obs, self.device)))
-        if self.action_noise is not None:
-            noise = self.action_noise()
+        if action_noise is not None:
+            noise = action_noise()
             require_finite("action noise", np.atleast_2d(noise), self.num_timesteps)
             actions = np.clip((actions.reshape(-1, *self.action_space.shape) + noise).reshape(actions.shape), -1, 1)
         return as_env_actions(actions, self.action_space, scaled=True), actions
@@ -86,5 +75,13 @@ class ContinuousControl(OffPolicy):
         return {"critic_loss": loss.detach(), **priorities}
 
     def _excluded_save_params(self) -> list[str]:
-        derived = ["_critic_descent", "_actor_descent", "_critic_weights", "_targets", "critic", "critic_target"]
+        derived = [
+            "_critic_descent",
+            "_actor_descent",
+            "_critic_weights",
+            "_critic_target",
+            "_actor_target",
+            "critic",
+            "critic_target",
+        ]
         return [*super()._excluded_save_params(), *derived]

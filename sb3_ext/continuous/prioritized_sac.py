@@ -15,8 +15,8 @@ from sb3_ext.common import settings, temperature
 from sb3_ext.common.acting import refuse_overrides
 from sb3_ext.common.replay_algorithm import Batch
 from sb3_ext.common.settings import Either, Rule
-from sb3_ext.continuous.base import ContinuousControl, TargetNetwork, critic_weights, smallest
-from sb3_ext.engine import Descent, Step, frozen
+from sb3_ext.continuous.base import ContinuousControl, critic_weights, smallest
+from sb3_ext.engine import Descent, Step, TargetNetwork, frozen
 from sb3_ext.functional import (
     Scalar,
     gaussian_log_prob,
@@ -86,21 +86,37 @@ class PrioritizedSAC(ContinuousControl, SAC):
     def has_stochastic_policy(self) -> bool:
         return True
 
+    @property
+    def ent_coef_tensor(self) -> Tensor:
+        """Where SB3 keeps a fixed α. Here it is another view of ``ent_coef``, so that setting either takes effect."""
+        return torch.tensor(float(self.ent_coef), device=self.device)
+
+    @ent_coef_tensor.setter
+    def ent_coef_tensor(self, value: Tensor) -> None:
+        if value != self.ent_coef_tensor:
+            self.ent_coef = float(value)
+
     def _check_settings(self) -> None:
         super()._check_settings()
+        if self.log_ent_coef is not None and not isinstance(self.ent_coef, str):
+            self.log_ent_coef = self.ent_coef_optimizer = None
         if self.target_entropy == "auto":
             self.target_entropy = -float(self._action_size)  # As SB3 sets it, but without needing an env.
 
     def _build(self) -> Step:
+        refuse_overrides(self.policy, SACPolicy, ("predict", "_predict"))
         refuse_overrides(self.actor, Actor, ("forward", "action_log_prob"))
         self._critic_descent, self._actor_descent = Descent("critic's", self.critic), Descent("actor's", self.actor)
         self._critic_weights = critic_weights(self.critic)
-        self._targets = [TargetNetwork(self.critic, self.critic_target)]
+        self._critic_target = TargetNetwork(self.critic, self.critic_target)
         descents = [self._critic_descent, self._actor_descent]
         if self.log_ent_coef is None:
             return Step(self._update, self.policy, descents)
         self._temperature_descent = Descent("temperature's", self, "ent_coef_optimizer")
         return Step(self._update, self.policy, [*descents, self._temperature_descent], [self.log_ent_coef])
+
+    def _wiring(self) -> tuple[Any, ...]:
+        return (*super()._wiring(), isinstance(self.ent_coef, str))
 
     def _update(
         self,
@@ -128,7 +144,7 @@ class PrioritizedSAC(ContinuousControl, SAC):
             actor_loss = (ent_coef * log_prob - smallest(self.critic(batch.observations, actions))).mean()
         self._actor_descent.minimize(actor_loss)
         if tau is not None:
-            self._targets[0].follow(tau)
+            self._critic_target.follow(tau)
         return results | {"actor_loss": actor_loss.detach()}
 
     def _gaussian(self, observations: PyTorchObs) -> tuple[Tensor, Tensor, Tensor | None]:

@@ -12,10 +12,11 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor
 
 from sb3_ext.common import settings
+from sb3_ext.common.acting import refuse_overrides
 from sb3_ext.common.replay_algorithm import Batch
 from sb3_ext.common.settings import Rule
-from sb3_ext.continuous.base import ContinuousControl, TargetNetwork, critic_weights, smallest
-from sb3_ext.engine import Descent, Step, frozen
+from sb3_ext.continuous.base import ContinuousControl, critic_weights, smallest
+from sb3_ext.engine import Descent, Step, TargetNetwork, frozen
 from sb3_ext.functional import Scalar
 
 
@@ -79,9 +80,11 @@ class PrioritizedTD3(ContinuousControl, TD3):
         return False
 
     def _build(self) -> Step:
+        refuse_overrides(self.policy, TD3Policy, ("predict", "_predict"))
         self._critic_descent, self._actor_descent = Descent("critic's", self.critic), Descent("actor's", self.actor)
         self._critic_weights = critic_weights(self.critic)
-        self._targets = [TargetNetwork(self.critic, self.critic_target), TargetNetwork(self.actor, self.actor_target)]
+        self._critic_target = TargetNetwork(self.critic, self.critic_target)
+        self._actor_target = TargetNetwork(self.actor, self.actor_target)
         return Step(self._update, self.policy, [self._critic_descent, self._actor_descent])
 
     def _update(self, batch: Batch, noise: Tensor, tau: Scalar | None) -> dict[str, Tensor]:
@@ -97,8 +100,8 @@ class PrioritizedTD3(ContinuousControl, TD3):
         with frozen(self._critic_weights):
             actor_loss = -self.critic.q1_forward(batch.observations, actions).mean()  # type: ignore[arg-type]
         self._actor_descent.minimize(actor_loss)
-        for target in self._targets:
-            target.follow(tau)
+        self._critic_target.follow(tau)
+        self._actor_target.follow(tau)
         return results | {"actor_loss": actor_loss.detach()}
 
     def _train_step(self, batch_size: int) -> dict[str, Tensor]:

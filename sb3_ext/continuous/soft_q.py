@@ -12,12 +12,12 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from torch import Tensor
 
 from sb3_ext.common import settings, temperature
-from sb3_ext.common.acting import as_tensors, batch_size_of
+from sb3_ext.common.acting import as_tensors, batch_size_of, refuse_overrides
 from sb3_ext.common.replay_algorithm import Batch
 from sb3_ext.common.settings import Rule
-from sb3_ext.continuous.base import ContinuousControl, TargetNetwork, critic_weights
+from sb3_ext.continuous.base import ContinuousControl, critic_weights
 from sb3_ext.continuous.soft_q_policies import ParticleCritic, SoftQCnnPolicy, SoftQMultiInputPolicy, SoftQPolicy
-from sb3_ext.engine import Descent, Step, frozen
+from sb3_ext.engine import Descent, Step, TargetNetwork, frozen
 from sb3_ext.functional import (
     Scalar,
     effective_sample_size,
@@ -117,14 +117,20 @@ class SoftQLearning(ContinuousControl):
         """The present α."""
         return temperature.temperature_at(self.ent_coef, self._current_progress_remaining)
 
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.n_steps > 1:
+            raise ValueError("n_steps must be 1: the sampler has no density, so the entropy in between is unknown.")
+
     def _build(self) -> Step:
+        refuse_overrides(self.policy, SoftQPolicy, ("predict", "_predict", "forward"))
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
         self._critic_descent, self._actor_descent = (
             Descent("critic's", self.critic),
             Descent("sampler's", self.policy.sampler),
         )
         self._critic_weights = critic_weights(self.critic)
-        self._targets = [TargetNetwork(self.critic, self.critic_target)]
+        self._critic_target = TargetNetwork(self.critic, self.critic_target)
         return Step(self._update, self.policy, [self._critic_descent, self._actor_descent])
 
     def _update(
@@ -135,7 +141,7 @@ class SoftQLearning(ContinuousControl):
         results = self._fit_critics(batch, next_values, scale=0.5)
         self._fit_sampler(batch.observations, noise, alpha)
         if tau is not None:
-            self._targets[0].follow(tau)
+            self._critic_target.follow(tau)
         return results | {"effective_sample_size": sample_size.mean()}
 
     def _soft_values(self, observations: PyTorchObs, noise: ValueNoise, alpha: Scalar) -> tuple[Tensor, Tensor]:

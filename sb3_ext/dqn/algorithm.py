@@ -10,12 +10,13 @@ from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 
 from sb3_ext.common import temperature
-from sb3_ext.common.acting import as_array, as_tensors, batch_size_of, refuse_overrides, sample_categorical
+from sb3_ext.common.acting import as_tensors, batch_size_of, refuse_overrides, sample_categorical
 from sb3_ext.common.off_policy import OffPolicy
 from sb3_ext.common.settings import PRESET, Default, Rule
 from sb3_ext.dqn import options
@@ -24,11 +25,13 @@ from sb3_ext.dqn.networks import Architecture, ModularQNetwork
 from sb3_ext.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_ext.dqn.support import Range, SupportFitter
 from sb3_ext.dqn.update import DQNUpdate, Draw, TemperatureTuner
-from sb3_ext.engine import Descent, Step, polyak_update
+from sb3_ext.engine import Descent, Step, TargetNetwork
 from sb3_ext.replay import CompactReplayBuffer
 
 # target_entropy="auto", as a share of the uniform policy's entropy.
 AUTO_ENTROPY_SHARE = 0.3
+# Fast at first, then slow enough for the small gaps between actions to show through the noise of the updates.
+DEFAULT_LEARNING_RATE = LinearSchedule(2e-3, 5e-5, end_fraction=0.9)
 
 
 class ModularDQN(OffPolicy, DQN):
@@ -38,7 +41,7 @@ class ModularDQN(OffPolicy, DQN):
 
     :param n_steps: how many rewards a return sums before it bootstraps
     :param exploration_initial_eps: 1, or 0 where noise or a Boltzmann policy explores
-    :param exploration_final_eps: 0.02, or 0 likewise
+    :param exploration_final_eps: 0.05, or 0 likewise
     :param double: the online network picks the next action and the target network values it
     :param dueling: split Q into V and advantages, centred by their "max" or their "mean"
     :param noisy: explore with learned noise in the layers after the feature extractor
@@ -89,12 +92,13 @@ class ModularDQN(OffPolicy, DQN):
     munchausen: bool
     munchausen_scale: float
     munchausen_clip: float
+    log_ent_coef: Tensor | None = None
 
     def __init__(
         self,
         policy: str | type[DQNPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule = DEFAULT_LEARNING_RATE,
         buffer_size: int = 1_000_000,
         learning_starts: int = 1000,
         batch_size: int = 64,
@@ -106,7 +110,7 @@ class ModularDQN(OffPolicy, DQN):
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
         n_steps: int | Default = PRESET,
-        target_update_interval: int = 250,
+        target_update_interval: int = 200,
         exploration_fraction: float = 0.1,
         exploration_initial_eps: float | Default = PRESET,
         exploration_final_eps: float | Default = PRESET,
@@ -172,18 +176,28 @@ class ModularDQN(OffPolicy, DQN):
         return super()._policy_arguments() | {"architecture": architecture}
 
     def _build(self) -> Step:
-        refuse_overrides(self.q_net, ModularQNetwork, ("forward", "extract_features"))
+        refuse_overrides(self.policy, MlpPolicy, ("predict", "_predict", "forward"))
+        refuse_overrides(self.policy.q_net, ModularQNetwork, ("_predict", "forward", "extract_features"))
+        self._create_aliases()
+        self._target = TargetNetwork(self.q_net, self.q_net_target)
         self._support_fitter = SupportFitter(self.q_net.head, self.q_net_target.head, self.v_min, self.v_max)
-        self.log_ent_coef: Tensor | None = None
         descents, tuner = [Descent("Q-network's", self.policy)], None
-        if isinstance(self.ent_coef, str):
+        if not isinstance(self.ent_coef, str):
+            self.log_ent_coef = None
+        elif self.log_ent_coef is None:
             start = temperature.initial_log_temperature(self.ent_coef)
             self.log_ent_coef = torch.tensor(start, device=self.device, requires_grad=True)
             self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef])
+        if self.log_ent_coef is not None:
             tuner = TemperatureTuner(self.log_ent_coef, Descent("temperature's", self, "ent_coef_optimizer"))
             descents.append(tuner.descent)
         update = DQNUpdate(self.q_net, self.q_net_target, self._backup(), descents[0], tuner, self.prioritized)
         return Step(update, self.policy, descents, [tuner.log_temperature] if tuner else [])
+
+    def _wiring(self) -> tuple[Any, ...]:
+        temperature_kind = self.ent_coef is None, isinstance(self.ent_coef, str)
+        backup = self.double, self.munchausen, self.munchausen_scale, self.munchausen_clip, temperature_kind
+        return (*super()._wiring(), backup, self.v_min, self.v_max)
 
     def _backup(self) -> Backup:
         if self.munchausen:
@@ -191,37 +205,42 @@ class ModularDQN(OffPolicy, DQN):
         kind = SoftBackup if self.ent_coef is not None else DoubleBackup if self.double else Backup
         return kind(self.q_net, self.q_net_target)
 
-    def _act(self, observations: PyTorchObs, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
+    def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
         if deterministic:
-            return as_array(self.q_net(observations)).argmax(1) + self.action_space.start
-        count = batch_size_of(observations)
-        # Each env draws for itself: whether to act at random, and its own noise.
-        draws = rng.random(count).tolist() if self.exploration_rate else ()
-        random = [index for index, draw in enumerate(draws) if draw < self.exploration_rate]
-        actions = self._follow_policy(observations, count, rng) if len(random) < count else np.empty(count, np.int64)
-        for index in random:
-            # Given that it fell below ε, the draw is again uniform.
-            actions[index] = draws[index] / self.exploration_rate * self.action_space.n
-        return actions + self.action_space.start
+            return self._from_start(self.q_net.preferences(observations, self.device).argmax(1))
+        return self._from_start(self._choose(observations, rng))
 
-    def _follow_policy(self, observations: PyTorchObs, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _explore(self, warming_up: bool, action_noise: object) -> tuple[np.ndarray, np.ndarray]:
+        if warming_up:
+            indices = self._rng.integers(self.action_space.n, size=self.n_envs)
+        else:
+            indices = self._choose(self._last_obs, self._rng)
+        return self._from_start(indices), indices
+
+    def _from_start(self, indices: np.ndarray) -> np.ndarray:
+        return indices + self.action_space.start if self.action_space.start else indices
+
+    def _choose(self, observations: Any, rng: np.random.Generator) -> np.ndarray:
+        """Each env draws for itself: whether to act at random, and its own noise."""
+        count, epsilon = batch_size_of(observations), self.exploration_rate
+        draws = rng.random(count).tolist() if epsilon else ()
+        random = [index for index, draw in enumerate(draws) if draw < epsilon]
+        indices = self._follow_policy(observations, count, rng) if len(random) < count else np.empty(count, np.int64)
+        for index in random:
+            indices[index] = draws[index] / epsilon * self.action_space.n  # Below ε, the draw is again uniform.
+        return indices
+
+    def _follow_policy(self, observations: Any, count: int, rng: np.random.Generator) -> np.ndarray:
         network = self.q_net
         if network.noise_sizes:
             network.set_noise(self._normal(count, sum(network.noise_sizes), rng=rng))
         try:
-            q_values = as_array(network(observations))
+            preferences = network.preferences(observations, self.device)
         finally:
             network.set_noise(None)
         if self.has_stochastic_policy:
-            return sample_categorical(q_values.astype(np.float64) / self.temperature, rng)
-        return q_values.argmax(1)
-
-    def _explore(self, warming_up: bool) -> tuple[np.ndarray, np.ndarray]:
-        if warming_up:
-            indices = self._rng.integers(self.action_space.n, size=self.n_envs)
-            return indices + self.action_space.start, indices
-        actions = self._act(as_tensors(self._last_obs, self.device), False, self._rng)
-        return actions, actions - self.action_space.start
+            return sample_categorical(preferences.astype(np.float64) / self.temperature, rng)
+        return preferences.argmax(1)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         result = super()._setup_learn(*args, **kwargs)
@@ -236,25 +255,17 @@ class ModularDQN(OffPolicy, DQN):
     def _on_step(self) -> None:
         self._n_calls += 1
         if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
-            polyak_update(*self._target_pairs, self.tau)
-            polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
+            self._target.follow(self.tau)
         self._update_exploration_rate()
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
-    def _create_aliases(self) -> None:
-        super()._create_aliases()
-        self._target_pairs: tuple[list[Tensor], list[Tensor]] = (
-            [*self.q_net.parameters()],
-            [*self.q_net_target.parameters()],
-        )
-
     def _begin_training(self) -> None:
         super()._begin_training()
-        if self.ent_coef is not None:
-            self.logger.record("train/ent_coef", self.temperature)
-        if self.distribution == "categorical" and self._support_fitter.is_due(self.num_timesteps):
+        if self.distribution == "categorical" and (
+            rows := self._support_fitter.rows_to_review(self.replay_buffer, self.num_timesteps)
+        ):
             support = self._support_fitter.review(
-                self.replay_buffer, self.gamma, self._normalizer(), self._step_bonus()
+                self.replay_buffer, rows, self.gamma, self._normalizer(), self._step_bonus()
             )
             self.logger.record("train/v_min", support.low)
             self.logger.record("train/v_max", support.high)
@@ -269,15 +280,24 @@ class ModularDQN(OffPolicy, DQN):
 
     def _train_step(self, batch_size: int) -> dict[str, Tensor]:
         batch, indices = self._sample(batch_size)
-        soft, target_entropy = None, None
-        if self.ent_coef is not None:
-            buffer = self.replay_buffer
-            inside = self.n_steps > 1 and isinstance(buffer, CompactReplayBuffer)
-            soft = SoftTerms(self.temperature, buffer.passed_through(indices, self._normalizer()) if inside else None)  # type: ignore[attr-defined]
-            auto = AUTO_ENTROPY_SHARE * math.log(self.action_space.n)
-            target_entropy = auto if isinstance(self.target_entropy, str) else self.target_entropy
+        soft = None if self.ent_coef is None else self._soft_terms(indices)
+        target_entropy = None if self.log_ent_coef is None else self._target_entropy()
         draws = self._draw(batch_size), self._draw(batch_size)
-        return self._feed_back(indices, self._step(batch, *draws, soft, target_entropy, self.max_grad_norm))
+        return self._feed_back(indices, self._step(batch, *draws, soft, target_entropy, float(self.max_grad_norm)))
+
+    def _soft_terms(self, indices: Any) -> SoftTerms:
+        # A tuned α stays a tensor, since reading it would wait for a GPU.
+        alpha = self.temperature if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
+        if self.log_ent_coef is None:
+            self.logger.record("train/ent_coef", alpha)
+        if self.n_steps == 1:
+            return SoftTerms(alpha)
+        assert isinstance(self.replay_buffer, CompactReplayBuffer)
+        return SoftTerms(alpha, self.replay_buffer.passed_through(indices, self._normalizer()))
+
+    def _target_entropy(self) -> float:
+        auto = AUTO_ENTROPY_SHARE * math.log(self.action_space.n)
+        return auto if isinstance(self.target_entropy, str) else float(self.target_entropy)
 
     def _draw(self, batch_size: int) -> Draw:
         noise = self._normal(sum(self.q_net.noise_sizes)) if self.q_net.noise_sizes else None
@@ -287,10 +307,10 @@ class ModularDQN(OffPolicy, DQN):
 
     def _on_buffer_replaced(self, truncate_last_traj: bool) -> None:
         super()._on_buffer_replaced(truncate_last_traj)
-        self._support_fitter.reviewed_at = None
+        self._support_fitter.start_over()
 
     def _excluded_save_params(self) -> list[str]:
-        derived = ["exploration_schedule", "_support_fitter", "_target_pairs", "log_ent_coef"]
+        derived = ["exploration_schedule", "_support_fitter", "_target", "log_ent_coef"]
         return [*super()._excluded_save_params(), *derived]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

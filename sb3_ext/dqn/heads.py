@@ -15,6 +15,9 @@ from sb3_ext.functional import (
     td_target,
 )
 
+# Stands until the first reward is seen. No fitted range is likely to equal it, and float32 holds it exactly.
+PLACEHOLDER_SUPPORT = (-1 - 2**-10, 1 + 2**-10)
+
 
 class Bootstrap(NamedTuple):
     """The return is ``rewards + discounts · (Z(s′, a′) + bonus)``, with a′ drawn from ``policy``."""
@@ -69,7 +72,7 @@ class CategoricalHead(Head):
     def __init__(self, n_atoms: int) -> None:
         super().__init__()
         self.atom_shape = (n_atoms,)
-        self.register_buffer("support", torch.linspace(-1, 1, n_atoms))  # The algorithm moves it to fit the task.
+        self.register_buffer("support", torch.linspace(*PLACEHOLDER_SUPPORT, n_atoms))
 
     def expectation(self, outputs: Tensor) -> Tensor:
         return (outputs.softmax(-1) * self.support).sum(-1)

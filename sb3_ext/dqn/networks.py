@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
@@ -12,9 +13,11 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn.policies import QNetwork
 from torch import Tensor, nn
 
-from sb3_ext.common.acting import extract_features
+from sb3_ext.common.acting import as_array, as_tensors, extract_features, is_own_features
 from sb3_ext.dqn.heads import CategoricalHead, Head, QuantileHead, ScalarHead
 from sb3_ext.dqn.noisy import NoisyLinear
+from sb3_ext.engine.array_layers import ArrayLayers
+from sb3_ext.engine.torch_private import has_hooks, submodules
 from sb3_ext.functional import cosine_features, dueling_max, dueling_mean, factorised_noise
 
 N_COSINES = 64
@@ -70,6 +73,8 @@ class ModularQNetwork(QNetwork):
         self._build_layers([features_dim, *net_arch])
         self.noisy_layers = [module for module in self.modules() if isinstance(module, NoisyLinear)]
         self.noise_sizes = [layer.noise_size for layer in self.noisy_layers]
+        self._suits_arrays = type(self) is ModularQNetwork and not (self.atom_shape or self.noisy_layers)
+        self._array_layers = ArrayLayers()
 
     def _build_layers(self, widths: list[int]) -> None:
         n_outputs = self.n_streams * (self.atom_shape[0] if self.atom_shape else 1)
@@ -79,7 +84,7 @@ class ModularQNetwork(QNetwork):
         return [layer for pair in pairwise(widths) for layer in (self.architecture.linear(*pair), self.activation_fn())]
 
     def _streams(self, features: Tensor, fractions: Tensor | None) -> Tensor:
-        streams = self.q_net.forward(features)
+        streams = self.q_net(features)
         return streams.view(-1, self.n_streams, *self.atom_shape) if self.atom_shape else streams
 
     def outputs(self, observations: PyTorchObs, fractions: Tensor | None = None) -> Tensor:
@@ -100,11 +105,26 @@ class ModularQNetwork(QNetwork):
         outputs = self.outputs(obs)
         return self.head.expectation(outputs) if self.atom_shape else outputs
 
+    def preferences(self, observations: Any, device: torch.device) -> np.ndarray:
+        """Q up to a constant per state, which is all that acting needs, for a batch of arrays or tensors."""
+        layers = submodules(self)
+        plain = self._suits_arrays and is_own_features(self, layers["features_extractor"]) and not has_hooks(self)
+        if plain and type(observations) is np.ndarray:
+            streams = self._array_layers(layers["q_net"], observations.astype(np.float32, copy=False))
+            if streams is not None:
+                return streams if self.architecture.dueling is None else streams[:, 1:]
+        return as_array(self(as_tensors(observations, device)))
+
     def set_noise(self, normal: Tensor | None) -> None:
         """:param normal: ``[sum(noise_sizes)]``, or a row per observation; None leaves the mean weights"""
-        parts = None if normal is None else factorised_noise(normal).split_with_sizes(self.noise_sizes, -1)
-        for index, layer in enumerate(self.noisy_layers):
-            layer.set_noise(parts and parts[index])  # type: ignore[arg-type]
+        if normal is None:
+            for layer in self.noisy_layers:
+                layer.remove_noise()
+            return
+        for layer, noise in zip(
+            self.noisy_layers, factorised_noise(normal).split_with_sizes(self.noise_sizes, -1), strict=True
+        ):
+            layer.set_noise(noise)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
         return self(observation).argmax(1) + int(self.action_space.start)

@@ -1,6 +1,10 @@
 """Which options the DQN family has, and how they combine."""
 
+import math
+import warnings
 from typing import Any
+
+from stable_baselines3.common.buffers import NStepReplayBuffer
 
 from sb3_ext.common import settings, temperature
 from sb3_ext.common.off_policy import OffPolicy
@@ -49,6 +53,8 @@ RULES: dict[str, Rule] = OffPolicy.setting_rules | {
 
 def resolve(arguments: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]:
     """The options, and ε, that the caller left open. A preset gives way to whatever the caller asked for."""
+    if unknown := preset.keys() - ALL_OFF.keys():
+        raise ValueError(f"A preset may set only {', '.join(ALL_OFF)}, not {', '.join(unknown)}.")
     asked = {
         name: settings.check(name, arguments[name], RULES[name]) for name in ALL_OFF if arguments[name] is not PRESET
     }
@@ -59,11 +65,20 @@ def resolve(arguments: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]
         defaults["double"] = False
     if isinstance(buffer := arguments["replay_buffer_class"], type):
         defaults["prioritized"] = issubclass(buffer, PrioritizedReplayBuffer)
-        if not issubclass(buffer, CompactReplayBuffer):
+        if not issubclass(buffer, CompactReplayBuffer | NStepReplayBuffer):
             defaults["n_steps"] = 1
+        if dropped := [
+            name
+            for name in ("prioritized", "n_steps")
+            if name not in asked and defaults[name] != preset.get(name, defaults[name])
+        ]:
+            warnings.warn(
+                f"With replay_buffer_class={buffer.__name__}, the preset's {' and '.join(dropped)} is off.",
+                stacklevel=3,
+            )
     options = defaults | asked
     explores_by_itself = options["noisy"] or (options["ent_coef"] is not None and not options["munchausen"])
-    for name, rate in (("exploration_initial_eps", 1.0), ("exploration_final_eps", 0.02)):
+    for name, rate in (("exploration_initial_eps", 1.0), ("exploration_final_eps", 0.05)):
         if arguments[name] is PRESET:
             options[name] = 0.0 if explores_by_itself else rate
     return options
@@ -83,6 +98,8 @@ def check_combination(model: Any) -> None:
             f"ent_coef with n_steps={model.n_steps} needs the states inside each window, which "
             f"replay_buffer_class={buffer.__name__} does not give."
         )
+    if not isinstance(model.target_entropy, str) and model.target_entropy >= (most := math.log(model.action_space.n)):
+        raise ValueError(f"target_entropy must be below log(actions) = {most:.4g}, not {model.target_entropy:g}.")
     if (model.v_min is None) != (model.v_max is None):
         raise ValueError("Give both v_min and v_max, or neither to have the support fitted to the task.")
     if model.v_min is not None and model.v_min >= model.v_max:

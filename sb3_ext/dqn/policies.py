@@ -1,5 +1,6 @@
 """The three policies of the DQN family."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ NATURE_CNN_MIN_SIDE = 36
 class GridCNN(BaseFeaturesExtractor):
     """One 3×3 convolution and one linear layer, for small grids such as MinAtar's.
 
-    :param channels_first: by default, true of SB3's images and of a grid whose last two sides are equal
+    :param channels_first: by default true of SB3's images; otherwise two equal sides are the height and width
     """
 
     def __init__(
@@ -31,8 +32,17 @@ class GridCNN(BaseFeaturesExtractor):
     ) -> None:
         super().__init__(observation_space, features_dim)
         first, middle, last = observation_space.shape
-        if channels_first is None:
-            channels_first = is_image_space(observation_space) or (first != middle and (middle == last or first < last))
+        if channels_first is None and is_image_space(observation_space):
+            channels_first = True
+        elif channels_first is None and middle in (first, last):
+            channels_first = middle != first
+        elif channels_first is None:
+            channels_first = first < last
+            warnings.warn(
+                f"Taking the {'first' if channels_first else 'last'} axis of {observation_space.shape} as channels. "
+                'Say which with policy_kwargs={"features_extractor_kwargs": {"channels_first": ...}}.',
+                stacklevel=2,
+            )
         self.channels_first = channels_first
         depth, height, width = (first, middle, last) if channels_first else (last, first, middle)
         padding = int(min(height, width) < 3)
@@ -53,6 +63,9 @@ class MlpPolicy(DQNPolicy):
 
     def __init__(self, *args: Any, architecture: Architecture | None = None, **kwargs: Any) -> None:
         vars(self)["architecture"] = architecture or Architecture()  # The parent's constructor already needs it.
+        if len(args) < 4 and kwargs.get("net_arch") is None:
+            convolves = kwargs.get("features_extractor_class") in (NatureCNN, GridCNN)
+            kwargs["net_arch"] = [] if convolves else [256, 256]
         super().__init__(*args, **kwargs)
 
     def make_q_net(self) -> ModularQNetwork:
@@ -75,7 +88,7 @@ class CnnPolicy(MlpPolicy):
             if not isinstance(observation_space, spaces.Box | spaces.MultiBinary) or len(shape) != 3:
                 raise ValueError(f"CnnPolicy needs observations with three dimensions, not {observation_space}.")
             small = sorted(shape)[1] < NATURE_CNN_MIN_SIDE
-            kwargs = {"features_extractor_class": GridCNN if small else NatureCNN, "net_arch": []} | kwargs
+            kwargs["features_extractor_class"] = GridCNN if small else NatureCNN
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
 

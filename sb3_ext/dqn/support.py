@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_ext.dqn.heads import CategoricalHead
+from sb3_ext.dqn.heads import PLACEHOLDER_SUPPORT, CategoricalHead
 from sb3_ext.functional import discounted_returns
 
 # The support is reviewed after this many env steps, on those steps and on as many rows before them.
@@ -29,10 +29,6 @@ class Range(NamedTuple):
     def covers(self, other: "Range") -> bool:
         slack = 1e-3 * (self.high - self.low)
         return self.low - slack <= other.low and other.high <= self.high + slack
-
-
-# Stands until the first reward is seen. No fitted range is likely to equal it, and float32 holds it exactly.
-PLACEHOLDER = Range(-1 - 2**-10, 1 + 2**-10)
 
 
 class Evidence(NamedTuple):
@@ -89,21 +85,31 @@ class SupportFitter:
     def __init__(self, online: Any, target: Any, v_min: float | None, v_max: float | None) -> None:
         self.heads = [head for head in (online, target) if isinstance(head, CategoricalHead)]
         self.given = None if v_min is None or v_max is None else Range(v_min, v_max)
-        self.reviewed_at: int | None = None
-        self._new_steps: int | None = None
         self._warned = False
-        self._move_to(self.given or PLACEHOLDER)
+        self.start_over()
+        if self.given is not None:
+            self._move_to(self.given)
 
-    def is_due(self, timestep: int) -> bool:
-        """Whether to call ``review`` now."""
-        known = self.reviewed_at is not None and self.reviewed_at <= timestep
-        self._new_steps = timestep - self.reviewed_at if known else None  # type: ignore[operator]
-        if due := self._new_steps is None or self._new_steps >= REVIEW_INTERVAL:
-            self.reviewed_at = timestep
-        return due
+    def start_over(self) -> None:
+        """Have the next review read the whole buffer."""
+        self._last_seen: tuple[int, int] | None = None
+        self._new_rows = 0
 
-    def review(self, buffer: Any, gamma: float, normalizer: Any, step_bonus: Range) -> Range:
-        rows = buffer.size() if self._new_steps is None else self._new_steps // buffer.n_envs + REVIEW_INTERVAL
+    def rows_to_review(self, buffer: Any, timestep: int) -> int:
+        """Take note of what has been added, and return how many of the newest rows to review now, if any."""
+        last_seen, self._last_seen = self._last_seen, (buffer.pos, timestep)
+        if last_seen is None:
+            return buffer.size()
+        # The position misses a whole lap of the buffer, and the step count misses what a script adds itself.
+        self._new_rows += max(
+            (buffer.pos - last_seen[0]) % buffer.buffer_size, (timestep - last_seen[1]) // buffer.n_envs
+        )
+        if self._new_rows * buffer.n_envs < REVIEW_INTERVAL:
+            return 0
+        rows, self._new_rows = self._new_rows + REVIEW_INTERVAL, 0
+        return rows
+
+    def review(self, buffer: Any, rows: int, gamma: float, normalizer: Any, step_bonus: Range) -> Range:
         evidence = examine(buffer, rows, gamma, normalizer, step_bonus)
         if isinstance(buffer, HerReplayBuffer):
             # Relabelling brings rewards that were never stored.
@@ -112,7 +118,7 @@ class SupportFitter:
             evidence = Evidence(bounds if gamma < 1 else evidence.seen, bounds)
         current = Range(*self.heads[0].support[[0, -1]].tolist())
         if self.given is None:
-            chosen = choose_support(evidence, None if current == PLACEHOLDER else current)
+            chosen = choose_support(evidence, None if current == PLACEHOLDER_SUPPORT else current)
             support = chosen if chosen.low < chosen.high else current
         else:
             support = self.given

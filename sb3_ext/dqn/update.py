@@ -80,6 +80,7 @@ class DQNUpdate:
             results["entropy"] = torch.dot(categorical_entropy(log_policy), batch.weights) / batch.weights.sum()
         if self.tuner is not None and target_entropy is not None:
             log_temperature, descent = self.tuner
+            results["ent_coef"] = log_temperature.detach().exp()
             descent.minimize(temperature_loss(log_temperature.exp(), results["entropy"], target_entropy))
             log_temperature.detach().clamp_(math.log(MIN_TEMPERATURE), math.log(MAX_TEMPERATURE))
         return results

@@ -1,5 +1,7 @@
 """Steps a ``torch.optim.Adam`` without its Python overhead, on the optimiser's own state."""
 
+import operator
+
 import torch
 from torch import Tensor
 
@@ -18,7 +20,7 @@ class AdamState:
     """Adam's moments for the parameters that get a gradient. ``optimizer.state`` holds the same tensors."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, parameters: list[Tensor]) -> None:
-        self.source, self.group, self.parameters = optimizer.state, optimizer.param_groups[0], parameters
+        self.group, self.parameters = optimizer.param_groups[0], parameters
         states = [optimizer.state[parameter] for parameter in parameters]
         self.counts = torch.tensor([float(state.get("step", 0)) for state in states], device=parameters[0].device)
         self.steps = list(self.counts)
@@ -30,11 +32,16 @@ class AdamState:
         self.means = [state["exp_avg"] for state in states]
         self.squares = [state["exp_avg_sq"] for state in states]
 
+    def belongs_to(self, optimizer: torch.optim.Optimizer) -> bool:
+        """False once the optimiser's state has been loaded, cleared or replaced."""
+        held = [optimizer.state[parameter].get("exp_avg") for parameter in self.parameters]
+        return optimizer.param_groups[0] is self.group and all(map(operator.is_, held, self.means))
+
     def constants(self) -> tuple[float, float, float, float, bool]:
         group = self.group
         return (*group["betas"], group["eps"], group["weight_decay"], group.get("decoupled_weight_decay", False))
 
-    def fused_step(self, gradients: list[Tensor], divisor: Tensor | None, failed: Tensor | None = None) -> None:
+    def fused_step(self, gradients: list[Tensor], divisor: Tensor | None = None, failed: Tensor | None = None) -> None:
         """One call of torch's fused kernel on ``gradients / divisor``, which does nothing if ``failed`` is 1."""
         beta1, beta2, eps, weight_decay, decoupled = self.constants()
         self.counts.add_(1 if failed is None else 1 - failed)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sb3_ext.engine.adam import AdamState, is_plain_adam
-from sb3_ext.engine.torch_private import foreach_lerp_, foreach_norm
+from sb3_ext.engine.torch_private import backward, foreach_mul_, foreach_norm
 from sb3_ext.functional import Scalar
 
 
@@ -35,6 +35,9 @@ class Descent:
         self._rate = torch.zeros((), device=device)
         self._rate_value = 0.0
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_adam": None}  # Pickling would part its views from what they view.
+
     @property
     def optimizer(self) -> torch.optim.Optimizer:
         return getattr(self._owner, self._attribute)
@@ -45,32 +48,32 @@ class Descent:
         parameters, gradients = self._differentiate(loss, optimizer)
         if not parameters:
             return
-        with torch.no_grad():
-            norm = self._norm(gradients)
-            adam = self._adam_state(parameters) if is_plain_adam(optimizer) else None
-            if adam is not None and (self.tracing or not norm.is_cpu):
-                self._step_on_device(adam, gradients, loss, norm, max_grad_norm)
-                return
-            size = norm.item()
-            if not math.isfinite(size + loss.item()):
-                raise self._error(f"loss is {loss.item():g} and its gradient's norm is {size:g}")
-            divisor = (norm + 1e-6) / max_grad_norm if max_grad_norm and size + 1e-6 > max_grad_norm else None
-            if adam is not None:
-                adam.fused_step(gradients, divisor)
-                return
-            if divisor is not None:
-                for gradient in gradients:
-                    gradient.div_(divisor)
+        adam = self._adam_state(parameters) if is_plain_adam(optimizer) else None
+        if adam is not None and (self.tracing or loss.is_cuda):
+            with torch.no_grad():
+                self._step_on_device(adam, gradients, loss, self._norm(gradients), max_grad_norm)
+            return
+        norm = math.hypot(*map(Tensor.item, foreach_norm(gradients))) if loss.is_cpu else self._norm(gradients).item()
+        if not math.isfinite(norm + loss.item()):
+            raise self._error(f"loss is {loss.item():g} and its gradient's norm is {norm:g}")
+        if max_grad_norm is not None and norm + 1e-6 > max_grad_norm:
+            foreach_mul_(gradients, float(max_grad_norm) / (norm + 1e-6))
+        if adam is None:
             optimizer.step()
+        else:
+            with torch.no_grad():
+                adam.fused_step(gradients)
 
     def _differentiate(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> tuple[list[Tensor], list[Tensor]]:
-        candidates = [p for group in optimizer.param_groups for p in group["params"]]
-        for parameter in candidates:
-            parameter.grad = None
-        candidates = [parameter for parameter in candidates if parameter.requires_grad]
-        if candidates and loss.requires_grad:
-            loss.backward(inputs=candidates)
-        parameters = [parameter for parameter in candidates if parameter.grad is not None]
+        trainable = []
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+                if parameter.requires_grad:
+                    trainable.append(parameter)
+        if trainable and loss.requires_grad:
+            backward(loss, trainable)
+        parameters = [parameter for parameter in trainable if parameter.grad is not None]
         return parameters, [parameter.grad for parameter in parameters]
 
     def _norm(self, gradients: list[Tensor]) -> Tensor:
@@ -90,10 +93,10 @@ class Descent:
 
     def _adam_state(self, parameters: list[Tensor]) -> AdamState:
         adam = self._adam
-        # load_state_dict replaces the optimiser's state, and freezing a layer changes the parameters.
+        # Freezing a layer changes the parameters.
         if (
             adam is None
-            or adam.source is not self.optimizer.state
+            or not adam.belongs_to(self.optimizer)
             or len(parameters) != len(adam.parameters)
             or not all(map(operator.is_, parameters, adam.parameters))
         ):
@@ -113,17 +116,18 @@ class Descent:
         """The tensors, other than parameters, that a compiled step reads and writes, brought up to date."""
         if self._adam is None:
             return []
-        adam = self._adam if self._adam.source is self.optimizer.state else self._adam_state(self._adam.parameters)
+        adam = self._adam_state(self._adam.parameters)
         if (rate := float(adam.group["lr"])) != self._rate_value:
             self._rate_value = rate
             self._rate.fill_(rate)
         return [self._failed, self._rate, adam.counts, *adam.means, *adam.squares]
 
-    def check(self) -> None:
-        """Raise if a step on the device met a non-finite value. On a GPU this waits for it."""
-        if self._failed.item():
-            self._failed.zero_()
-            raise self._error("loss or its gradient is not finite")
+    def take_failure(self) -> NonFiniteError | None:
+        """The error, if a step on the device has met a non-finite value since the last call. A GPU is waited for."""
+        if not self._failed.item():
+            return None
+        self._failed.zero_()
+        return self._error("loss or its gradient is not finite")
 
     def _error(self, finding: str) -> NonFiniteError:
         return NonFiniteError(
@@ -131,16 +135,6 @@ class Descent:
             f"Likely causes: a learning_rate that is too high (it is {self.optimizer.param_groups[0]['lr']:g}), "
             "very large rewards or observations (try VecNormalize), or a custom layer that gives NaN."
         )
-
-
-def polyak_update(online: list[Tensor], target: list[Tensor], tau: Scalar) -> None:
-    """θ̄ ← θ̄ + τ (θ − θ̄)."""
-    with torch.no_grad():
-        if isinstance(tau, Tensor):
-            for source, destination in zip(online, target, strict=True):
-                destination.lerp_(source, tau)
-        elif target:
-            foreach_lerp_(target, online, tau)
 
 
 @contextmanager

@@ -1,12 +1,13 @@
 """Runs ordinary networks with less overhead, and sends their large products to the fastest CPU kernel."""
 
+from collections import OrderedDict
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sb3_ext.engine.torch_private import HAS_ONEDNN, children, has_hooks, onednn_linear, own_parameters
+from sb3_ext.engine.torch_private import HAS_ONEDNN, has_hooks, onednn_linear, own_parameters, submodules
 
 # oneDNN takes longer to start than torch's default kernel, and wins from about this many multiplications.
 LARGE_PRODUCT = 2_000_000
@@ -51,7 +52,7 @@ class LightSequential(nn.Sequential):
     """Calls plain layers as functions. On small networks, module dispatch costs more than the arithmetic."""
 
     def forward(self, values: Tensor) -> Tensor:
-        for layer in children(self):
+        for layer in submodules(self).values():
             kind = type(layer)
             if has_hooks(layer):
                 values = layer(values)
@@ -62,9 +63,23 @@ class LightSequential(nn.Sequential):
                 values = ACTIVATIONS.get(kind, layer)(values)
         return values
 
+    def __prepare_scriptable__(self) -> nn.Sequential:
+        return nn.Sequential(OrderedDict(submodules(self)))
+
+
+class ConvolutionSequential(LightSequential):
+    """Convolutions that end in ``Flatten``. On a CPU they run much faster with the channels innermost in memory."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if values.is_cpu and values.dim() == 4:
+            values = values.contiguous(memory_format=torch.channels_last)
+        return super().forward(values)
+
 
 def lighten(network: nn.Module) -> None:
-    """Make each ``nn.Sequential`` in ``network`` a ``LightSequential``. Its weights and their names stay."""
+    """Give each ``nn.Sequential`` in ``network`` a faster ``forward``. Its weights and their names stay."""
     for module in network.modules():
         if type(module) is nn.Sequential:
-            module.__class__ = LightSequential
+            kinds = [type(layer) for layer in module]
+            convolves = kinds[-1:] == [nn.Flatten] and set(kinds[:-1]) - ACTIVATIONS.keys() == {nn.Conv2d}
+            module.__class__ = ConvolutionSequential if convolves else LightSequential

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sb3_ext.engine import compiler
 from sb3_ext.engine.compiler import CompileError
 from sb3_ext.engine.descent import Descent, NonFiniteError
-from sb3_ext.engine.torch_private import has_hooks
+from sb3_ext.engine.torch_private import has_gradient_hooks, has_hooks
 
 __all__ = ["CompileError", "Step"]
 
@@ -59,13 +59,23 @@ class Step:
     def is_compiled(self) -> bool:
         return self.mode != "eager" and bool(self._graphs)
 
-    def configure(self, mode: Literal["eager", "try", "require"]) -> None:
-        """Choose how to run: with "try", an update that cannot be compiled warns once and runs eagerly."""
+    def configure(self, mode: Literal["eager", "try", "require"], owner: object = None) -> None:
+        """Choose how to run: with "try", an update that cannot be compiled warns once and runs eagerly.
+
+        :param owner: the algorithm, which "try" also needs to be one of ours
+        """
         self.mode = "eager" if mode == "try" and self._gave_up else mode
         self._weights = self._current_weights()
         layouts = [(weight.shape, weight.stride(), weight.dtype, weight.device) for weight in self._weights]
-        if layouts != self._layouts or any(map(has_hooks, self.network.modules())):
+        if layouts != self._layouts or self._has_hooks():
             self._layouts, self._graphs = layouts, {}
+        if self.mode == "try":
+            custom = next(filter(_is_custom, [*self.network.modules(), owner or self]), None)
+            if custom is not None:
+                name = type(custom).__name__
+                self._give_up(
+                    CompileError(f"a graph would freeze the Python state of {name}. If it has none, pass compile=True")
+                )
 
     def __call__(self, *arguments: Any) -> Results:
         if self.mode == "eager":
@@ -90,8 +100,12 @@ class Step:
 
     def check(self) -> None:
         """Raise ``NonFiniteError`` if an update was skipped on the device."""
-        for descent in self.descents:
-            descent.check()
+        for failure in [descent.take_failure() for descent in self.descents]:
+            if failure is not None:
+                raise failure
+
+    def _has_hooks(self) -> bool:
+        return any(map(has_hooks, self.network.modules())) or any(map(has_gradient_hooks, self._weights))
 
     def _current_weights(self) -> list[Tensor]:
         return [*self.network.parameters(), *self.network.buffers(), *self.extras]
@@ -147,7 +161,7 @@ class Step:
     def _check_compilable(self) -> None:
         if not all(weight.is_cpu for weight in self._weights):
             raise CompileError("only updates on the CPU are compiled")
-        if any(map(has_hooks, self.network.modules())):
+        if self._has_hooks():
             raise CompileError("a network has hooks, which a compiled step would not call")
         for descent in self.descents:
             if descent.constants() is None:
@@ -186,7 +200,7 @@ class Step:
         warnings.warn(f"The update runs eagerly, since it cannot be compiled: {reason}", stacklevel=2)
 
 
-def _is_custom(module: nn.Module) -> bool:
+def _is_custom(module: object) -> bool:
     return not type(module).__module__.startswith(("torch.", "stable_baselines3.", "sb3_ext."))
 
 

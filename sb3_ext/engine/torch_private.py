@@ -1,7 +1,7 @@
 """Every use of torch's private interfaces. When a torch release breaks the package, look here first."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.fx import GraphModule
 
 foreach_norm = torch._foreach_norm
+foreach_mul_ = torch._foreach_mul_
 foreach_lerp_ = torch._foreach_lerp_
 fused_adam_ = torch._fused_adam_
 fused_adamw_ = torch._fused_adamw_
@@ -23,9 +24,16 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
 
 
-def children(module: nn.Module) -> Iterable[Any]:
-    """The submodules in order, repeats included, without the cost of ``Module.__getattr__``."""
-    return module._modules.values()
+def backward(loss: Tensor, inputs: list[Tensor]) -> None:
+    """``loss.backward(inputs=inputs)`` without its Python-side checks, which take a tenth of a small update."""
+    torch.autograd.Variable._execution_engine.run_backward(
+        (loss,), (torch.ones_like(loss),), False, False, tuple(inputs), allow_unreachable=True, accumulate_grad=True
+    )
+
+
+def submodules(module: nn.Module) -> dict[str, Any]:
+    """By name and in order, repeats included, without the cost of ``Module.__getattr__``."""
+    return module._modules
 
 
 def own_parameters(module: nn.Module) -> dict[str, Any]:
@@ -36,6 +44,10 @@ def has_hooks(module: nn.Module) -> bool:
     return bool(
         module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
     )
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
 
 
 def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:

@@ -11,7 +11,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from gymnasium import spaces
-from stable_baselines3.common.distributions import StateDependentNoiseDistribution, TanhBijector
+from stable_baselines3.common.distributions import (
+    StateDependentNoiseDistribution,
+    TanhBijector,
+    make_proba_distribution,
+)
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
@@ -147,6 +151,9 @@ class Gaussian(ActionDistribution):
 
 
 def distribution_of(policy: ActorCriticPolicy) -> ActionDistribution:
+    kind = type(policy.action_dist)
+    if kind is not type(make_proba_distribution(policy.action_space, policy.use_sde)):
+        raise ValueError(f"{type(policy).__name__} has its own action_dist, {kind.__name__}, which would be ignored.")
     match space := policy.action_space:
         case spaces.Discrete():
             return Categoricals(policy, [int(space.n)])

@@ -33,6 +33,7 @@ BYPASSED = (
     "extract_features",
     "_get_action_dist_from_latent",
     "_predict",
+    "predict",
 )
 # Bounds the memory of a pass over a whole rollout.
 CHUNK_BYTES = 2**24
@@ -52,6 +53,8 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
     policy_aliases = PPO.policy_aliases
     action_spaces = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
     default_log_interval = 1
+    # Where it is not used it is None, so that a callback that edits it fails instead of doing nothing.
+    uses_rollout_buffer: ClassVar[bool] = False
 
     policy: ActorCriticPolicy
     _last_episode_starts: np.ndarray
@@ -67,9 +70,14 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
     def has_stochastic_policy(self) -> bool:
         return True
 
+    def _set_up_sb3(self) -> None:
+        super()._set_up_sb3()
+        self.rollout, self._rollout_is_used = Rollout(self.n_envs), False
+        if not self.uses_rollout_buffer:
+            self.rollout_buffer = None  # type: ignore[assignment]
+
     def _build(self) -> Step:
         refuse_overrides(self.policy, ActorCriticPolicy, BYPASSED)
-        self.rollout, self._rollout_is_used = Rollout(self.n_envs), False
         self._distribution = distribution_of(self.policy)
         self._descent = Descent("policy's", self.policy)
         return Step(self._update, self.policy, [self._descent])
@@ -104,9 +112,9 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
             results = [function(as_tensors(chunk, self.device)) for chunk in chunks]
         return [torch.cat(column) for column in zip(*results, strict=True)]
 
-    def _act(self, observations: PyTorchObs, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
-        distribution = self._distribution
-        return distribution.to_env(distribution.draw(self._actor_latent(observations), None if deterministic else rng))
+    def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
+        latent = self._actor_latent(as_tensors(observations, self.device))
+        return self._distribution.to_env(self._distribution.draw(latent, None if deterministic else rng))
 
     def _explore(self) -> np.ndarray:
         latent = self._actor_latent(as_tensors(self._last_obs, self.device))
@@ -119,8 +127,8 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
         noise = state_dependent_noise(latent, std, self._sde_noise)
         return self._distribution.squash(as_array(self.policy.action_net(latent) + noise))
 
-    def _rollout_is_complete(self) -> bool:
-        return len(self.rollout) >= self.n_steps
+    def _rollout_is_complete(self, n_steps: int) -> bool:
+        return len(self.rollout) >= n_steps
 
     def _begin_learning(self, restarts: bool) -> None:
         if not self._resuming:
@@ -131,14 +139,16 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
         """SB3's loop, with its local names for callbacks, except that values are computed afterwards, in one batch."""
+        if rollout_buffer is not self.rollout_buffer:
+            raise ValueError("collect_rollouts fills the model's own rollout_buffer, and takes no other.")
         if self._rollout_is_used:
             self._start_rollout()
-        self._between_updates()
+        self._between_updates(env)
         callback.on_rollout_start()
-        while not self._rollout_is_complete():
+        while not self._rollout_is_complete(n_rollout_steps):
             self._between_steps()
             n_steps = len(self.rollout)
-            with torch.inference_mode():
+            with torch.no_grad():
                 actions = self._explore()
             clipped_actions = self._distribution.to_env(actions)
             new_obs, rewards, dones, infos = self._checked_env.step(clipped_actions, self.num_timesteps + env.num_envs)
@@ -160,9 +170,8 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
         self.rollout, self._rollout_is_used = Rollout(self.n_envs), False
 
     def _end_training(self, metrics: list[dict[str, Tensor]]) -> None:
-        super()._end_training(metrics)
-        if hasattr(self.policy, "log_std"):
-            self.logger.record("train/std", self.policy.log_std.detach().exp().mean().item())
+        spread = [{"std": self.policy.log_std.detach().exp().mean()}] if hasattr(self.policy, "log_std") else []
+        super()._end_training(metrics + spread)
 
     def _run_state(self) -> dict[str, Any]:
         unfinished = Rollout(self.n_envs) if self._rollout_is_used else self.rollout

@@ -60,6 +60,8 @@ class PPOPenalty(OnPolicy):
         "adaptive_kl": settings.flag,
     }
 
+    uses_rollout_buffer = True
+
     batch_size: int
     n_epochs: int
     clip_range_vf: float | Schedule | None
@@ -111,13 +113,16 @@ class PPOPenalty(OnPolicy):
     def _build(self) -> Step:
         stock = DictRolloutBuffer if isinstance(self.rollout_buffer, DictRolloutBuffer) else RolloutBuffer
         refuse_overrides(self.rollout_buffer, stock, ("add", "get", "_get_samples"))
-        if not (self.adaptive_kl and hasattr(self, "kl_coef")):
+        if not hasattr(self, "kl_coef"):
             self.kl_coef = self.initial_kl_coef
         return super()._build()
 
     def _set_up_loaded(self, changes: dict[str, Any]) -> None:
         super()._set_up_loaded(changes)
-        self.kl_coef = settings.check("kl_coef", changes.get("kl_coef", self.kl_coef), settings.NON_NEGATIVE)
+        asked = changes.get(
+            "kl_coef", self.kl_coef if self.adaptive_kl else changes.get("initial_kl_coef", self.kl_coef)
+        )
+        self.kl_coef = settings.check("kl_coef", asked, settings.NON_NEGATIVE)
 
     def _planned_updates(self, steps: int) -> tuple[float, int]:
         rows = min(self.batch_size, self.n_steps * self.n_envs)

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from sb3_ext.common import settings
 from sb3_ext.common.acting import as_array, as_tensors
-from sb3_ext.common.checked_env import require_finite
 from sb3_ext.common.memory import available_memory
 from sb3_ext.common.schedules import value_at
 from sb3_ext.common.settings import PRESET, Default, Rule
+from sb3_ext.engine import CompileError
 from sb3_ext.functional import Scalar, discounted_returns, standardize
 from sb3_ext.policy_gradient.on_policy import OnPolicy
 from sb3_ext.policy_gradient.rollout import select
@@ -149,6 +149,8 @@ class REINFORCE(OnPolicy):
         self.logger.record("train/phi_variance", phi.var(correction=0).item())
         phi = episodes.discounts * (standardize(phi) if self.normalize_advantage else phi)
 
+        if self._step.mode != "eager" and self._depends_on_mode:
+            raise CompileError("compile=True pads REINFORCE's batches, which would skew layers such as BatchNorm.")
         size = len(phi)
         rows = torch.arange(size if self._step.mode == "eager" else _padded_size(size), device=self.device)
         columns = as_tensors(episodes.observations, self.device), episodes.actions, phi, episodes.returns
@@ -173,28 +175,28 @@ class REINFORCE(OnPolicy):
 
     def _start_rollout(self) -> None:
         super()._start_rollout()
-        assert self.env is not None and self._last_episode_starts is not None
         if not self._last_episode_starts.all():
-            # Envs that met their quota early have played on under the old policy.
-            self._last_obs, self._last_episode_starts = self.env.reset(), np.ones(self.n_envs, bool)  # type: ignore[assignment]
-            require_finite("observation", self._last_obs, self.num_timesteps)
+            self._last_obs = None  # Envs that met their quota early have played on under the old policy.
 
-    def _rollout_is_complete(self) -> bool:
+    def _rollout_is_complete(self, n_steps: int) -> bool:
         """Each env plays a number of episodes that is fixed in advance, so that short ones are not favoured."""
-        rollout, steps = self.rollout, len(self.rollout)
-        if self.num_timesteps >= self._total_timesteps:
+        rollout = self.rollout
+        if self.num_timesteps >= self._total_timesteps:  # Then only the episodes already begun.
             begun = (
-                finished + (began < steps) for finished, began in zip(rollout.finished, rollout.began, strict=True)
+                count + (began < len(rollout)) for count, began in zip(rollout.finished, rollout.began, strict=True)
             )
             self._quotas = list(map(min, self._quotas, begun))
-        if steps - min(rollout.began) >= self.max_episode_steps:
+        return all(map(operator.ge, rollout.finished, self._quotas))
+
+    def _between_steps(self) -> None:
+        super()._between_steps()
+        if len(self.rollout) - min(self.rollout.began) >= self.max_episode_steps:
             raise ValueError(
                 f"An episode has run for max_episode_steps={self.max_episode_steps:,} steps without ending. REINFORCE "
                 "learns from whole episodes: add a gymnasium.wrappers.TimeLimit, or raise max_episode_steps."
             )
-        if steps % MEMORY_CHECK_INTERVAL == 1:
+        if len(self.rollout) % MEMORY_CHECK_INTERVAL == 1:
             self._require_memory()
-        return all(map(operator.ge, rollout.finished, self._quotas))
 
     def _require_memory(self) -> None:
         observations = self.rollout.records[0].observations

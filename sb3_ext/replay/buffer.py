@@ -1,22 +1,22 @@
 """A uniform replay buffer with n-step returns, which stores each frame once."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from numba import njit
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from sb3_ext.replay.frames import FrameStore, Stacking, bytes_per_transition, find_stacking
+from sb3_ext.replay.windows import DISCOUNTS, RETURNS, TERMINATED, WEIGHTS, link_row, walk_windows
 
 Observations = np.ndarray | dict[str, np.ndarray]
 # Stands for the only array of a space that is not a Dict.
 WHOLE = ""
+UNIT_WEIGHTS = np.zeros(0, np.float32)
 COLUMNS = ("actions", "rewards", "dones", "timeouts", "continues")
 
 
@@ -74,7 +74,9 @@ class CompactReplayBuffer(ReplayBuffer):
     def reset(self) -> None:
         super().reset()
         shape = (self.buffer_size, self.n_envs)
-        self.actions = np.zeros((*shape, self.action_dim), self._maybe_cast_dtype(self.action_space.dtype))
+        # Box actions are stored scaled to [-1, 1], which an integer type would round away.
+        dtype = np.float32 if isinstance(self.action_space, spaces.Box) else self.action_space.dtype
+        self.actions = np.zeros((*shape, self.action_dim), dtype)
         self.rewards = np.zeros(shape, np.float32)
         self.dones = np.zeros(shape, np.float32)
         self.timeouts = np.zeros(shape, np.float32)
@@ -103,14 +105,13 @@ class CompactReplayBuffer(ReplayBuffer):
             self._allocate({key: find_stacking(*pair) for key, pair in self._shaped(obs, next_obs).items()})
         for key, store in self._stores.items():
             store.add(row * self.n_envs, previous * self.n_envs, self.full, arrays[key], next_arrays[key], follows)
-        self.continues[previous] = follows
-        self.continues[row] = False
         self.actions[row] = np.asarray(action).reshape(self.n_envs, self.action_dim)
-        self.rewards[row] = reward
-        self.dones[row] = done
-        if self.handle_timeout_termination:
+        self.rewards[row], self.dones[row] = reward, done
+        if (
+            link_row(row, previous, self.dones, self.timeouts, self.continues, follows)
+            and self.handle_timeout_termination
+        ):
             self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
-        np.logical_not(done, out=follows)
         self.pos = (row + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
 
@@ -119,24 +120,30 @@ class CompactReplayBuffer(ReplayBuffer):
         return self.transitions(indices, env)
 
     def transitions(
-        self, indices: np.ndarray, env: VecNormalize | None = None, weights: np.ndarray | None = None
+        self, indices: np.ndarray, env: VecNormalize | None = None, weights: np.ndarray = UNIT_WEIGHTS
     ) -> ReplaySamples:
         """The n-step transitions that start at ``indices``, normalised by ``env`` if there is one."""
         indices = np.asarray(indices, np.int64)
-        last, _, rewards, returns, discounts, dones = self._windows(indices)
+        ends, actions, columns = self._windows(indices, weights)
         if env is not None:
-            # Each reward is clipped on its own, as the agent saw it.
-            powers = self.gamma ** np.arange(self.n_steps, dtype=np.float32)[:, None]
-            returns = env.normalize_reward(rewards) @ powers
-        to_tensor = self._converter()
+            slots, discounts = self._steps_of(ends)
+            # Each reward is normalised and clipped on its own, as the agent saw it.
+            columns[RETURNS] = (env.normalize_reward(self.rewards.take(slots)) * discounts).sum(1, keepdims=True)
+        to_tensor, size = torch.from_numpy if self._on_cpu else self._to_tensor, len(indices)
+        both = self._observations(ends, size, env)
+        if self._is_dict:
+            observations: Any = {key: to_tensor(array[:size]) for key, array in both.items()}
+            following: Any = {key: to_tensor(array[size:]) for key, array in both.items()}
+        else:
+            observations, following = to_tensor(both[:size]), to_tensor(both[size:])
         return ReplaySamples(
-            self._tensors(indices, False, env),
-            to_tensor(self.actions.reshape(-1, self.action_dim).take(indices, 0)),
-            self._tensors(last, True, env),
-            to_tensor(dones),
-            to_tensor(returns),
-            to_tensor(discounts),
-            torch.ones(len(indices), 1, device=self.device) if weights is None else to_tensor(weights),
+            observations,
+            to_tensor(actions),
+            following,
+            to_tensor(columns[TERMINATED]),
+            to_tensor(columns[RETURNS]),
+            to_tensor(columns[DISCOUNTS]),
+            to_tensor(columns[WEIGHTS]),
             indices,
         )
 
@@ -145,11 +152,11 @@ class CompactReplayBuffer(ReplayBuffer):
 
         :return: observations ``[batch · (n − 1), ...]``, and ``[batch, n − 1]`` holding γⁱ, or 0 past the window's end
         """
-        offsets = np.arange(1, self.n_steps)
-        inside = offsets < self._windows(indices)[1][:, None]
-        slots = (indices[:, None] + offsets * inside * self.n_envs) % self.rewards.size
-        discounts = (inside * self.gamma**offsets).astype(np.float32)
-        return self._tensors(slots.ravel(), False, env), self._converter()(discounts)
+        slots, discounts = self._steps_of(self._windows(indices)[0])
+        inside = slots[:, 1:].ravel()
+        arrays = self._by_key(self._observations(inside, len(inside), env))
+        tensors = {key: self._to_tensor(array) for key, array in arrays.items()}
+        return tensors if self._is_dict else tensors[WHOLE], self._to_tensor(discounts[:, 1:].copy())
 
     @property
     def observations(self) -> Observations:  # type: ignore[override]
@@ -222,64 +229,34 @@ class CompactReplayBuffer(ReplayBuffer):
             for key, stacking in stackings.items()
         }
 
-    def _windows(self, indices: np.ndarray) -> tuple[np.ndarray, ...]:
-        columns = self.rewards, self.dones, self.timeouts, self.continues
-        return _walk_windows(indices, self.size(), *columns, self.n_steps, float(self.gamma))
+    def _windows(self, indices: np.ndarray, weights: np.ndarray = UNIT_WEIGHTS) -> tuple[np.ndarray, ...]:
+        columns = self.actions, self.rewards, self.dones, self.timeouts, self.continues
+        return walk_windows(indices, self.size(), *columns, self.n_steps, float(self.gamma), weights)
 
-    def _converter(self) -> Callable[[np.ndarray], Tensor]:
-        return torch.from_numpy if self._on_cpu else self._to_device
+    def _steps_of(self, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slots of each window's steps, ``[batch, n]``, and their discounts, which are 0 past its end."""
+        first, last = ends.reshape(2, -1, 1)
+        offsets = np.arange(self.n_steps)
+        inside = offsets * self.n_envs <= (last - first) % self.rewards.size
+        slots = (first + offsets * inside * self.n_envs) % self.rewards.size
+        return slots, (inside * self.gamma**offsets).astype(np.float32)
 
-    def _to_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
-
-    def _tensors(self, slots: np.ndarray, following: bool, env: VecNormalize | None) -> PyTorchObs:
-        to_tensor = self._converter()
-        if not self._is_dict:
-            return to_tensor(self._normalize_obs(self._stores[WHOLE].get(slots, following), env))  # type: ignore[arg-type]
-        arrays: Any = self._normalize_obs(
-            {key: store.get(slots, following) for key, store in self._stores.items()}, env
+    def _observations(self, slots: np.ndarray, split: int, env: VecNormalize | None) -> Any:
+        """The observations at ``slots[:split]``, then the next observations at the rest."""
+        stores = self._stores
+        arrays: Any = (
+            {key: stores[key].get(slots, split) for key in stores} if self._is_dict else stores[WHOLE].get(slots, split)
         )
-        return {key: to_tensor(array) for key, array in arrays.items()}
+        return arrays if env is None else env.normalize_obs(arrays)
+
+    def _to_tensor(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor if self._on_cpu else tensor.to(self.device, non_blocking=self.device.type == "cuda")
 
     def _all_rows(self, following: bool) -> Observations:
         slots, arrays = np.arange(self.size() * self.n_envs), {}
         for key, shape in self._by_key(self.obs_shape).items():
-            flat = self._stores[key].get(slots, following) if self._stores else np.empty(0)
+            flat = self._stores[key].get(slots, 0 if following else len(slots)) if self._stores else np.empty(0)
             arrays[key] = flat.reshape(self.size(), self.n_envs, *shape)
             arrays[key].flags.writeable = False  # A write to the copy would be lost without a word.
         return arrays if self._is_dict else arrays[WHOLE]
-
-
-@njit(cache=True)
-def _walk_windows(
-    indices: np.ndarray,
-    filled_rows: int,
-    rewards: np.ndarray,
-    dones: np.ndarray,
-    timeouts: np.ndarray,
-    continues: np.ndarray,
-    n_steps: int,
-    gamma: float,
-) -> tuple[np.ndarray, ...]:
-    """For each window: its last index, its length, its rewards, Σ γⁱ rᵢ, γᵐ, and whether it ends in a termination."""
-    n_envs, size, batch = rewards.shape[1], rewards.size, len(indices)
-    rewards, dones, timeouts, continues = rewards.ravel(), dones.ravel(), timeouts.ravel(), continues.ravel()
-    last, lengths = np.empty(batch, np.int64), np.empty(batch, np.int64)
-    seen = np.zeros((batch, n_steps), np.float32)
-    returns, discounts = np.empty((batch, 1), np.float32), np.empty((batch, 1), np.float32)
-    terminated = np.empty((batch, 1), np.float32)
-    for sample in range(batch):
-        index, total, discount, length = indices[sample], 0.0, 1.0, 0
-        if not 0 <= index < filled_rows * n_envs:
-            raise IndexError("No transition is stored at this index.")
-        while True:
-            seen[sample, length] = rewards[index]
-            total += discount * rewards[index]
-            discount *= gamma
-            length += 1
-            if length == n_steps or not continues[index]:
-                break
-            index = (index + n_envs) % size
-        last[sample], lengths[sample], returns[sample, 0], discounts[sample, 0] = index, length, total, discount
-        terminated[sample, 0] = 1 - timeouts[index] if dones[index] else 0
-    return last, lengths, seen, returns, discounts, terminated

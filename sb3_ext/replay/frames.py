@@ -47,9 +47,10 @@ class FrameStore:
 
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: Any, stacking: Stacking) -> None:
         self.shape, self.dtype, self.stacking = shape, np.dtype(dtype), stacking
+        self._size = math.prod(shape)
         # For each transition: the frames of its observation, then of its next observation.
         self.numbers = np.zeros((capacity, 2, stacking.frames), np.int32)
-        frame_bytes = math.prod(shape) * self.dtype.itemsize // stacking.frames
+        frame_bytes = self._size * self.dtype.itemsize // stacking.frames
         size = min(int(capacity * HEADROOM), int(psutil.virtual_memory().total * 0.9) // frame_bytes)
         self.pool = np.empty((size, frame_bytes), np.uint8)
         self.references = np.zeros(size, np.int32)
@@ -76,8 +77,8 @@ class FrameStore:
             slot,
             previous,
             overwrite,
-            self._as_frames(observations),
-            self._as_frames(next_observations),
+            self._as_frames(observations, len(follows)),
+            self._as_frames(next_observations, len(follows)),
             follows,
             self.pool,
             self.references,
@@ -86,13 +87,14 @@ class FrameStore:
             self.n_free,
         )
 
-    def get(self, slots: np.ndarray, following: bool = False) -> np.ndarray:
-        """The observations at ``slots``, or their next observations."""
-        frames = _gather(self.pool, self.numbers, slots, int(following)).view(self.dtype)
+    def get(self, slots: np.ndarray, split: int) -> np.ndarray:
+        """The observations at ``slots[:split]``, then the next observations at the rest."""
+        frames = _gather(self.pool, self.numbers, slots, split)
         if self.stacking.outer > 1:
             outer, count = self.stacking
-            frames = frames.reshape(len(slots), count, outer, frames.shape[2] // outer).swapaxes(1, 2)
-        return frames.reshape(len(slots), *self.shape)
+            by_frame = frames.view(self.dtype).reshape(len(slots), count, outer, self._size // count // outer)
+            frames = by_frame.swapaxes(1, 2).copy()
+        return np.ndarray((len(slots), *self.shape), self.dtype, frames)
 
     @property
     def nbytes(self) -> int:
@@ -122,14 +124,18 @@ class FrameStore:
         self.n_free = len(unused)
         self.free[: self.n_free] = unused
 
-    def _as_frames(self, observations: np.ndarray) -> np.ndarray:
+    def _as_frames(self, observations: np.ndarray, n_envs: int) -> np.ndarray:
         outer, frames = self.stacking
+        observations = np.asarray(observations, self.dtype)
+        if observations.size != n_envs * self._size or (
+            self._size > 1 and observations.shape[-len(self.shape) :] != self.shape
+        ):
+            raise ValueError(
+                f"Expected {n_envs} observations of shape {self.shape}, not an array of {observations.shape}."
+            )
         if outer > 1:
-            observations = np.reshape(observations, (len(observations), outer, frames, -1)).swapaxes(1, 2)
-        contiguous = np.ascontiguousarray(observations, self.dtype)
-        return np.ndarray(
-            (contiguous.nbytes // (frames * self.pool.shape[1]), frames, self.pool.shape[1]), np.uint8, contiguous
-        )
+            observations = observations.reshape(n_envs, outer, frames, -1).swapaxes(1, 2)
+        return np.ndarray((n_envs, frames, self.pool.shape[1]), np.uint8, np.ascontiguousarray(observations))
 
     def _reserve(self, size: int) -> None:
         if size > len(self.pool):
@@ -187,7 +193,8 @@ def _add(
                 elif side == 1 and position + 1 < n_frames:
                     number = new[0, position + 1]
                 if number < 0 or not _equal(pool[number], frame):
-                    follows[env] &= side == 1
+                    if side == 0:
+                        follows[env] = False
                     if position > 0 and _equal(pool[new[side, position - 1]], frame):
                         number = new[side, position - 1]
                     elif n_free > 0:
@@ -212,13 +219,13 @@ def _add(
 
 
 @njit(cache=True)
-def _gather(pool: np.ndarray, numbers: np.ndarray, slots: np.ndarray, side: int) -> np.ndarray:
+def _gather(pool: np.ndarray, numbers: np.ndarray, slots: np.ndarray, split: int) -> np.ndarray:
     n_frames = numbers.shape[2]
     # Two passes, so that the cache misses of each overlap.
     wanted = np.empty((len(slots), n_frames), np.int32)
     for row in range(len(slots)):
         for position in range(n_frames):
-            wanted[row, position] = numbers[slots[row], side, position]
+            wanted[row, position] = numbers[slots[row], int(row >= split), position]
     frames = np.empty((len(slots), n_frames, pool.shape[1]), np.uint8)
     for row in range(len(slots)):
         for position in range(n_frames):

@@ -1,16 +1,14 @@
 """Prioritized experience replay."""
 
-import math
 import sys
 from typing import Any
 
 import numpy as np
-from numba import njit
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from sb3_ext.replay.buffer import CompactReplayBuffer, Observations, ReplaySamples
-from sb3_ext.replay.priorities import PRIORITY_MODES
+from sb3_ext.replay.priorities import PRIORITY_MODES, ProportionalPriorities
 
 
 class PrioritizedReplayBuffer(CompactReplayBuffer):
@@ -68,18 +66,17 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
                 f"{caller} never updates priorities or applies importance weights, so it cannot use a "
                 "PrioritizedReplayBuffer. Use sb3_ext's PrioritizedDQN, PrioritizedSAC or PrioritizedTD3."
             )
-        indices, masses = self._ready().tree.find(_stratify(self.rng.random(batch_size)))
-        weights = (masses.min() / masses).astype(np.float32)[:, None] ** np.float32(self.beta)
+        indices, weights = self._ready().tree.draw(self.rng.random(batch_size), float(self.beta))
         return self.transitions(indices, env, weights)
 
     def update_priorities(self, indices: np.ndarray, errors: np.ndarray | Tensor) -> None:
         """Set the priorities at ``indices`` to ``|errors| + epsilon``. The errors must be unweighted."""
-        if isinstance(errors, Tensor):
-            errors = errors.numpy(force=True)
-        indices, errors = np.asarray(indices, np.int64).ravel(), np.asarray(errors).ravel()
-        priorities, largest = _as_priorities(indices, errors, float(self.epsilon), self.size() * self.n_envs)
-        self._admit_new_rows()
-        self.priorities.set(indices, priorities)
+        if type(errors) is not np.ndarray:
+            errors = errors.numpy(force=True) if isinstance(errors, Tensor) else np.array(errors, float)
+        if self._new_rows:
+            self._admit_new_rows()
+        indices, count = np.asarray(indices, np.int64).ravel(), self.size() * self.n_envs
+        largest = self.priorities.set(indices, errors.ravel(), float(self.epsilon), count)
         self.max_priority = max(self.max_priority, largest)
 
     def probabilities(self) -> np.ndarray:
@@ -100,38 +97,19 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
         super().load_state_dict(state)
         count = self.size() * self.n_envs
         self.max_priority = state.get("max_priority", 1.0)
-        self.priorities.set(np.arange(count), state.get("priorities", np.ones(count)).reshape(count))
+        self.priorities.set(np.arange(count), state.get("priorities", np.ones(count)), 0.0, count)
 
-    def _ready(self) -> Any:
-        self._admit_new_rows()
+    def _ready(self) -> ProportionalPriorities:
+        if self._new_rows:
+            self._admit_new_rows()
         self.priorities.prepare(self._count_for_sampling())
         return self.priorities
 
     def _admit_new_rows(self) -> None:
         if self._new_rows:
             end, count = self.pos * self.n_envs, min(self._new_rows, self.buffer_size) * self.n_envs
-            self.priorities.set(np.arange(end - count, end) % self.rewards.size, np.full(count, self.max_priority))
+            indices, size = np.arange(end - count, end), self.rewards.size
+            self.priorities.set(
+                indices if end >= count else indices % size, np.full(count, self.max_priority), 0.0, size
+            )
             self._new_rows = 0
-
-
-@njit(cache=True)
-def _stratify(uniform: np.ndarray) -> np.ndarray:
-    """One draw from each of ``len(uniform)`` equal parts of [0, 1)."""
-    for index in range(len(uniform)):
-        uniform[index] = (index + uniform[index]) / len(uniform)
-    return uniform
-
-
-@njit(cache=True)
-def _as_priorities(indices: np.ndarray, errors: np.ndarray, epsilon: float, count: int) -> tuple[np.ndarray, float]:
-    if len(errors) != len(indices):
-        raise ValueError("update_priorities needs one error per index.")
-    priorities, largest = np.empty(len(errors)), 0.0
-    for sample in range(len(errors)):
-        if not 0 <= indices[sample] < count:
-            raise IndexError("No transition is stored at this index.")
-        if not math.isfinite(errors[sample]):
-            raise ValueError("A priority must be finite.")
-        priorities[sample] = abs(errors[sample]) + epsilon
-        largest = max(largest, priorities[sample])
-    return priorities, largest

@@ -15,25 +15,29 @@ class SumTree:
         while widths[0] > FAN_OUT:
             widths.insert(0, -(-widths[0] // FAN_OUT**2) * FAN_OUT)
         # Level by level from the root, which is padded to a cache line like the rest.
-        self._starts = np.cumsum([0, FAN_OUT, *widths[:-1]])
-        self._nodes = _aligned_zeros(FAN_OUT + sum(widths))
+        self.starts = np.cumsum([0, FAN_OUT, *widths[:-1]])
+        self.nodes = _aligned_zeros(FAN_OUT + sum(widths))
         self.capacity = capacity
 
     @property
     def total(self) -> float:
-        return float(self._nodes[0])
+        return float(self.nodes[0])
 
     @property
     def leaves(self) -> np.ndarray:
-        return self._nodes[self._starts[-1] :][: self.capacity]
+        return self.nodes[self.starts[-1] :][: self.capacity]
 
     def set(self, indices: np.ndarray, masses: np.ndarray) -> None:
         """Where an index repeats, its last mass counts."""
-        _set(self._nodes, self._starts, indices, masses)
+        set_masses(self.nodes, self.starts, indices, masses)
 
     def find(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The leaf at each fraction in [0, 1] of the total mass, and that leaf's mass, which is never zero."""
-        return _find(self._nodes, self._starts, fractions)
+        return _find(self.nodes, self.starts, fractions)
+
+    def draw(self, uniform: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray]:
+        """A leaf from each of ``len(uniform)`` equal parts of the mass, and its weight (least drawn / mass)^β."""
+        return _draw(self.nodes, self.starts, uniform, beta)
 
 
 def _aligned_zeros(size: int) -> np.ndarray:
@@ -42,7 +46,7 @@ def _aligned_zeros(size: int) -> np.ndarray:
 
 
 @njit(cache=True)
-def _set(nodes: np.ndarray, starts: np.ndarray, indices: np.ndarray, masses: np.ndarray) -> None:
+def set_masses(nodes: np.ndarray, starts: np.ndarray, indices: np.ndarray, masses: np.ndarray) -> None:
     for sample in range(len(indices)):
         nodes[starts[-1] + indices[sample]] = masses[sample]
     shift = 0
@@ -78,3 +82,16 @@ def _find(nodes: np.ndarray, starts: np.ndarray, fractions: np.ndarray) -> tuple
     for sample in range(len(indices)):
         masses[sample] = nodes[starts[-1] + indices[sample]]
     return indices, masses
+
+
+@njit(cache=True)
+def _draw(nodes: np.ndarray, starts: np.ndarray, uniform: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray]:
+    size = len(uniform)
+    fractions, weights = np.empty(size), np.empty(size, np.float32)
+    for sample in range(size):
+        fractions[sample] = (sample + uniform[sample]) / size
+    indices, masses = _find(nodes, starts, fractions)
+    least = masses.min()
+    for sample in range(size):
+        weights[sample] = np.float32(least / masses[sample]) ** np.float32(beta)
+    return indices, weights

@@ -36,7 +36,12 @@ def test_a_flat_q_gives_uniform_actions_on_any_bounds():
 @pytest.mark.parametrize("dimensions", [1, 2, 6, 17])
 def test_the_value_of_a_quadratic_q_holds_up_with_a_trained_sampler(dimensions):
     # exp(Q / α) is a Gaussian of σ = 0.2 around 0.1. A uniform proposal alone is off by about 24 α at 17 dimensions.
-    model = sampler_fitted_to(lambda actions: -(actions - 0.1).square().sum(2) / 0.16, box(dimensions), temperature=0.5)
+    model = sampler_fitted_to(
+        lambda actions: -(actions - 0.1).square().sum(2) / 0.16,
+        box(dimensions),
+        temperature=0.5,
+        steps=600 + 60 * dimensions,
+    )
     bias = model.soft_value(STATES).mean() / 0.5 - dimensions / 2 * math.log(2 * math.pi * 0.04)
     assert -0.05 - 0.04 * dimensions < bias < 0.02
     assert model.predict(STATES)[0].std(0).mean() == pytest.approx(0.2, rel=0.2)

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -53,6 +55,7 @@ def test_a_preset_gives_way_to_what_is_asked_for():
         ({"double": True, "ent_coef": 0.1}, "double=True does not combine with ent_coef"),
         ({"double": True, "munchausen": True}, "double=True does not combine with munchausen"),
         ({"munchausen": True, "ent_coef": None}, "munchausen=True needs a temperature"),
+        ({"ent_coef": "auto", "target_entropy": 1.39}, "target_entropy must be below"),
         ({"ent_coef": 0}, "ent_coef must be"),
         ({"dueling": True}, "dueling must be 'max' or 'mean'"),
         ({"distribution": "c51"}, "distribution must be"),
@@ -85,7 +88,12 @@ def test_sb3s_policy_class_stands_for_ours():
 @each(DQNS)
 @pytest.mark.parametrize("buffer", [HerReplayBuffer, DictReplayBuffer])
 def test_sb3s_buffers_work_with_prioritized_replay_off(algorithm, buffer, tmp_path):
-    model = quick(algorithm, BitFlippingEnv(4, max_steps=4), "MultiInputPolicy", replay_buffer_class=buffer)
+    with (
+        pytest.warns(UserWarning, match="prioritized.* is off")
+        if algorithm.preset.get("prioritized")
+        else nullcontext()
+    ):
+        model = quick(algorithm, BitFlippingEnv(4, max_steps=4), "MultiInputPolicy", replay_buffer_class=buffer)
     before = weights(model)
     assert not torch.equal(weights(model.learn(24)), before)
     assert type(model.replay_buffer) is buffer and not model.prioritized
@@ -155,3 +163,22 @@ def test_noisy_linear_has_the_right_moments():
     unit = (2 / np.pi) ** 0.5
     torch.testing.assert_close(draws.mean(0), mean[0], atol=0.04, rtol=0)
     np.testing.assert_allclose(draws.var(0), 0.8**2 / 3 * unit * (unit * 5.25 + 1), rtol=0.08)
+
+
+@pytest.mark.parametrize("dueling", [None, "max", "mean"])
+@pytest.mark.parametrize("activation", [torch.nn.ReLU, torch.nn.Tanh, torch.nn.ELU])
+def test_predict_follows_q_net_through_updates_edits_and_hooks(dueling, activation):
+    model = quick(ModularDQN, dueling=dueling, policy_kwargs={"activation_fn": activation}, learning_rate=0.1)
+    observations = 5 * torch.randn(20, 3, dtype=torch.float64)
+    last = model.q_net.q_net[-1]
+    changes = [
+        lambda: model.learn(20),
+        lambda: model.q_net.load_from_vector(torch.randn(len(model.q_net.parameters_to_vector())).numpy()),
+        lambda: last.register_forward_hook(lambda _, __, output: -output),
+    ]
+    for change in [lambda: None, *changes]:
+        change()
+        assert (
+            model.predict(observations.numpy(), deterministic=True)[0].tolist()
+            == model.q_net(observations).argmax(1).tolist()
+        )

@@ -61,3 +61,12 @@ def test_a_given_range_is_kept_but_clipping_is_not_silent():
     with pytest.warns(UserWarning, match="being clipped to v_min=-10, v_max=10"):
         model = quick(DistributionalDQN, "CartPole-v1", v_min=-10, v_max=10, learning_starts=100).learn(104)
     assert support(model) == [-10, 10]
+
+
+def test_the_support_follows_transitions_that_a_script_adds_itself():
+    model = quick(DistributionalDQN, CountingEnv(), gamma=0.5)
+    for reward in [0.01] * 10 + [100] * 500:
+        model.replay_buffer.add(np.zeros((1, 2)), np.ones((1, 2)), np.zeros(1), np.array([reward]), np.ones(1), [{}])
+        if model.replay_buffer.size() % 10 == 0:
+            model.train(1)
+    assert support(model) == [0, 100]

@@ -250,3 +250,17 @@ print(model.learn(10**7, lambda scope, _: scope["self"].num_timesteps < 30)._ste
     without = run(0, CXX="no-such-compiler")
     assert without.stdout.strip() == "False" and without.stderr.count("The update runs eagerly") == 1
     assert run(1).stdout.strip() == run(2, CXX="no-such-compiler").stdout.strip() == "True"
+
+
+def test_auto_leaves_a_custom_network_eager_even_if_it_traces(interpreted, monkeypatch):
+    monkeypatch.setattr(speed, "COMPILE_SECONDS", 0)
+    with pytest.warns(UserWarning, match="Python state of NormalizingExtractor.*compile=True"):
+        quick(ModularDQN, policy_kwargs={"features_extractor_class": NormalizingExtractor}).learn(20)
+    assert not interpreted
+
+
+def test_a_gradient_hook_is_not_skipped_silently(interpreted):
+    model = quick(ModularDQN, compile=True).learn(20)
+    model.q_net.q_net[0].weight.register_hook(lambda gradient: gradient)
+    with pytest.raises(CompileError, match="hooks"):
+        model.learn(20)

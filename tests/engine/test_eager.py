@@ -67,13 +67,12 @@ def test_the_steps_that_never_wait_for_the_host_equal_torchs_and_skip_nan(name, 
     for inputs in torch.randn(4, 7, 3):
         step(inputs)
         torch_step(reference, inputs, 0.5)
-    descent.check()
+    assert descent.take_failure() is None
     step(torch.full((7, 3), torch.nan))
     step(torch.randn(7, 3))
     assert_close(ours.state_dict(), reference.state_dict())
     assert_close(ours.optimizer.state_dict()["state"], reference.optimizer.state_dict()["state"])
-    with pytest.raises(NonFiniteError):
-        descent.check()
+    assert isinstance(descent.take_failure(), NonFiniteError)
 
 
 def test_a_replaced_optimiser_is_used():
@@ -106,3 +105,13 @@ def test_light_layers_still_call_hooks():
     lighten(network)
     network[0].register_forward_hook(lambda *_: torch.zeros(1))
     assert network(torch.ones(3)).tolist() == [0]
+
+
+def test_light_convolutions_give_the_same_features_and_gradients():
+    plain = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ReLU(), nn.Conv2d(5, 4, 2), nn.Flatten())
+    light, images = copy.deepcopy(plain), torch.randn(2, 3, 7, 8)
+    lighten(light)
+    results = [
+        (net(images), torch.autograd.grad(net(images).square().sum(), list(net.parameters()))) for net in (light, plain)
+    ]
+    assert_close(*results, atol=1e-4, rtol=1e-4)

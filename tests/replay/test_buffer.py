@@ -156,3 +156,9 @@ def test_a_million_atari_transitions_need_under_8_gb_and_nothing_before_the_firs
     (store,) = buffer._stores.values()
     assert isinstance(store, FrameStore) and store.pool.nbytes / 2000 * 1e6 < 8e9
     assert 7.056e9 < buffer.nbytes / 2000 * 1e6 < 7.6e9
+
+
+def test_an_observation_in_another_layout_is_refused():
+    buffer, transposed = CompactReplayBuffer(9, STACK, spaces.Discrete(2), "cpu"), np.zeros((1, 4, 10, 3))
+    with pytest.raises(ValueError, match=r"of shape \(3, 4, 10\)"):
+        buffer.add(transposed, transposed, np.zeros(1), np.zeros(1), np.zeros(1), [{}])

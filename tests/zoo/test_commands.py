@@ -103,7 +103,7 @@ def test_every_shipped_entry_is_accepted(name):
 
 
 def test_record_video_and_the_plots(zoo, tmp_path):
-    zoo("train", *short("rainbow"), "-n", 300, "--eval-freq", 100, "--eval-episodes", 1)
+    zoo("train", *short("rainbow"), "-n", 300, "--eval-freq", 100, "--eval-episodes", 2)
     zoo(
         "record_video",
         "--algo",

@@ -1,0 +1,27 @@
+"""Target networks."""
+
+import torch
+from stable_baselines3.common.utils import get_parameters_by_name
+from torch import Tensor, nn
+
+from sb3_ext.engine.torch_private import foreach_lerp_
+from sb3_ext.functional import Scalar
+
+
+class TargetNetwork:
+    def __init__(self, online: nn.Module, target: nn.Module) -> None:
+        self._online: list[Tensor] = list(online.parameters())
+        self._target: list[Tensor] = list(target.parameters())
+        statistics = (get_parameters_by_name(network, ["running_"]) for network in (online, target))
+        self._statistics = list(zip(*statistics, strict=True))
+
+    @torch.no_grad()
+    def follow(self, tau: Scalar) -> None:
+        """θ̄ ← θ̄ + τ (θ − θ̄). Batch-norm statistics are copied whole, as in SB3."""
+        if isinstance(tau, Tensor):
+            for source, destination in zip(self._online, self._target, strict=True):
+                destination.lerp_(source, tau)
+        else:
+            foreach_lerp_(self._target, self._online, tau)
+        for source, destination in self._statistics:
+            destination.copy_(source)
