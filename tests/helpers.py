@@ -61,9 +61,9 @@ class CountingEnv(gymnasium.Env):
 
     observation_space = box(2, bound=1e6)
 
-    def __init__(self, action_space=None, length=5, truncates=False, episode=0):
+    def __init__(self, action_space=None, length=5, truncates=False, first=0):
         self.action_space = action_space if action_space is not None else spaces.Discrete(2)
-        self.length, self.truncates, self.episode = length, truncates, episode
+        self.length, self.truncates, self.episode = length, truncates, first
 
     def reset(self, *, seed=None, options=None):
         self.episode, self.age = self.episode + 1, 0

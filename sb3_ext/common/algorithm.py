@@ -20,7 +20,7 @@ from torch import Tensor
 from sb3_ext.common import settings
 from sb3_ext.common.acting import depends_on_mode
 from sb3_ext.common.checked_env import CheckedEnv, require_finite
-from sb3_ext.common.resuming import Resuming
+from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL, Resuming
 from sb3_ext.common.schedules import value_at
 from sb3_ext.common.settings import Count, Either, Rule
 from sb3_ext.common.spaces import check_spaces
@@ -42,7 +42,7 @@ class Algorithm(Resuming):
         "use_sde": settings.flag,
         "sde_sample_freq": Count(-1),
         "_stats_window_size": Count(),
-        "policy_kwargs": settings.mapping,
+        "policy_kwargs": settings.policy_arguments,
         "compile": Either(settings.AUTO, settings.flag),
         "checkpoint_dir": Either(settings.nothing, settings.path),
         "checkpoint_interval": Count(),
@@ -61,6 +61,11 @@ class Algorithm(Resuming):
     def _store(self, parent: type, arguments: dict[str, Any], **fixed: Any) -> None:
         """Run SB3's ``parent`` constructor on the ``arguments`` that it knows, and keep the others as attributes."""
         arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+        if arguments["checkpoint_interval"] != DEFAULT_CHECKPOINT_INTERVAL and arguments["checkpoint_dir"] is None:
+            settings.check("checkpoint_interval", arguments["checkpoint_interval"], Count())
+            raise ValueError("checkpoint_interval has no effect without checkpoint_dir.")
+        if arguments["env"] is None and arguments["_init_setup_model"]:
+            raise ValueError("env must be an environment or its id, not None.")
         if (env := arguments["env"]) is not None:
             arguments["env"] = env = maybe_make_env(env, arguments["verbose"])
             check_spaces(type(self).__name__, env, self.action_spaces, self.action_space_hint)
@@ -226,7 +231,7 @@ class Algorithm(Resuming):
         if self.checkpoint_dir is None:
             learn(steps, reset_num_timesteps)
         else:
-            self._learn_with_checkpoints(learn, steps, reset_num_timesteps)
+            self._learn_with_checkpoints(learn, steps, reset_num_timesteps, callback)
         return self
 
     def _learn(self, steps: int, reset: bool, **options: Any) -> None:
@@ -295,8 +300,8 @@ class Algorithm(Resuming):
         if self._last_obs is None:
             self._reset_envs()
         self._set_training_mode(False)
-        if self._checkpoints is not None:
-            self._checkpoints.write_if_due()
+        if self._call is not None:
+            self._call.write_if_due()
 
     def _reset_envs(self) -> None:
         self._last_obs = self._checked_env.env.reset()  # type: ignore[assignment]
@@ -307,8 +312,8 @@ class Algorithm(Resuming):
 
     def _between_steps(self) -> None:
         # Past the budget, a resumed run would not finish this rollout, so the signal waits for its end.
-        if self._checkpoints and self._checkpoints.signal and self.num_timesteps < self._total_timesteps:
-            self._checkpoints.obey_signal()
+        if self._call and self._call.signals.pending and self.num_timesteps < self._total_timesteps:
+            self._call.obey_signal()
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         self._current_progress_remaining = max(1.0 - num_timesteps / max(total_timesteps, 1), 0.0)

@@ -4,8 +4,10 @@ import base64
 import functools
 import importlib
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -29,6 +31,13 @@ LARGEST_INLINE_ARRAY = 64
 # Each type that is stored by its constructor's arguments: how to get them, and the constructor if not the type.
 RECIPES: dict[type, tuple[Callable[[Any], list[Any]], Callable[..., Any] | None]] = {
     tuple: (lambda items: [list(items)], None),
+    set: (lambda items: [list(items)], None),
+    frozenset: (lambda items: [list(items)], None),
+    slice: (lambda part: [part.start, part.stop, part.step], None),
+    type(Path()): (lambda path: [str(path)], Path),
+    np.random.Generator: (lambda rng: [rng.bit_generator.state], lambda state: _generator(state)),
+    torch.Size: (lambda size: [list(size)], None),
+    torch.device: (lambda device: [str(device)], None),
     deque: (lambda items: [list(items), items.maxlen], None),
     torch.Tensor: (lambda tensor: [tensor.numpy(force=True)], torch.tensor),
     spaces.Box: (lambda box: [box.low, box.high, box.shape, box.dtype], None),
@@ -53,6 +62,8 @@ RECIPES: dict[type, tuple[Callable[[Any], list[Any]], Callable[..., Any] | None]
     noise.VectorizedActionNoise: (lambda n: [n.base_noise, n.n_envs], None),
 }
 CONSTRUCTORS = {kind.__name__: constructor or kind for kind, (_, constructor) in RECIPES.items()}
+CONSTRUCTORS |= {"PosixPath": Path, "WindowsPath": Path}
+TORCH_DTYPES = {str(value): value for value in vars(torch).values() if type(value) is torch.dtype}
 # What a class stored under each key must be. Under any other key it must be a torch module, as an activation is.
 CLASS_KINDS: dict[str, type] = {
     "policy_class": BasePolicy,
@@ -91,32 +102,39 @@ class Encoder:
     def encode(self, key: str, value: Any) -> Any:
         if isinstance(value, np.number | np.bool_):
             return value.item()
-        if value is None or isinstance(value, bool | int | float | str):
+        if value is None or type(value) in (bool, int, float, str):
             return value
         if type(value) is list:
             return [self.encode(key, item) for item in value]
-        if isinstance(value, dict):
+        if type(value) in (dict, OrderedDict):
             if all(isinstance(name, str) and not name.startswith(":") for name in value):
                 return {name: self.encode(name, item) for name, item in value.items()}
-            return {TAG: "dict", "arguments": self.encode(key, [list(pair) for pair in value.items()])}
+            return {
+                TAG: "dict",
+                "pairs": [[self.encode(key, name), self.encode(str(name), item)] for name, item in value.items()],
+            }
         if isinstance(value, np.ndarray):
             return self._array(key, value)
         if isinstance(value, np.dtype):
             return {TAG: "dtype", "name": value.name}
+        if isinstance(value, torch.dtype):
+            return {TAG: "torch dtype", "name": str(value)}
+        if isinstance(value, type) and issubclass(value, np.number | np.bool_):
+            return {TAG: "scalar type", "name": np.dtype(value).name}
+        if isinstance(value, functools.partial) and isinstance(value.func, type):
+            arguments = {"arguments": self.encode("", list(value.args)), "keywords": self.encode("", value.keywords)}
+            return {TAG: "partial", "class": self.encode(key, value.func), **arguments}
         if isinstance(value, type) and issubclass(value, CLASS_KINDS.get(key, torch.nn.Module)):
             named = {TAG: "class", "name": class_name(value)}
             importable = value.__module__ != "__main__" and "<locals>" not in value.__qualname__
             return named if importable else named | {"definition": _pickle(value)}
         if type(value) in RECIPES:
             return {TAG: type(value).__name__, "arguments": self.encode(key, RECIPES[type(value)][0](value))}
-        return self.unknown(value)
-
-    def unknown(self, value: Any) -> Any:
         raise NotPlain(class_name(value if isinstance(value, type) else type(value)))
 
     def _array(self, key: str, array: np.ndarray) -> Any:
         if array.dtype.kind not in "biufO":
-            return self.unknown(array)
+            raise NotPlain(f"an array of {array.dtype}")
         if array.size > LARGEST_INLINE_ARRAY and array.dtype != object:
             self.arrays.append(array)
             return {TAG: "array", "position": len(self.arrays) - 1}
@@ -152,7 +170,15 @@ class Decoder:
             case "dtype":
                 return np.dtype(data["name"])
             case "dict":
-                return dict(self.decode(key, data["arguments"]))
+                names = [self.decode(key, name) for name, _ in data["pairs"]]
+                return {name: self.decode(str(name), pair[1]) for name, pair in zip(names, data["pairs"], strict=True)}
+            case "partial":
+                kind = self._class(data["class"], CLASS_KINDS.get(key, torch.nn.Module))
+                return functools.partial(kind, *self.decode("", data["arguments"]), **self.decode("", data["keywords"]))
+            case "scalar type":
+                return np.dtype(data["name"]).type
+            case "torch dtype":
+                return TORCH_DTYPES[data["name"]]
             case "class":
                 return self._class(data, CLASS_KINDS.get(key, torch.nn.Module))
             case tag:
@@ -180,6 +206,23 @@ class Decoder:
         if not self.trusted:
             raise NeedsTrust(reason)
         return cloudpickle.loads(base64.b64decode(text))
+
+
+def plain_entries(entries: dict[str, Any]) -> dict[str, Any]:
+    """Those of ``entries`` that need no pickle."""
+    plain = {}
+    for key, value in entries.items():
+        with suppress(NotPlain):
+            Encoder().encode(key, value)
+            plain[key] = value
+    return plain
+
+
+def _generator(state: Any) -> np.random.Generator:
+    kinds = np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64
+    bits = {kind.__name__: kind for kind in kinds}[state["bit_generator"]]()
+    bits.state = state
+    return np.random.Generator(bits)
 
 
 def _pickle(value: Any) -> str:

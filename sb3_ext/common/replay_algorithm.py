@@ -180,11 +180,9 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         if truncate_last_traj and isinstance(self.replay_buffer, HerReplayBuffer):
             self.replay_buffer.truncate_last_trajectory()
 
-    def _write_checkpoint(self, file: zipfile.ZipFile) -> None:
-        super()._write_checkpoint(file)
-        replay_files.write_buffer(file, self.replay_buffer)
+    def _write_experience(self, file: zipfile.ZipFile) -> None:
+        replay_files.write_buffer(file, self.replay_buffer, only_plain=True)
 
-    def _read_checkpoint(self, file: zipfile.ZipFile) -> None:
+    def _read_experience(self, file: zipfile.ZipFile) -> None:
         replay_files.read_buffer(file, self.replay_buffer, trusted=False)
         self._on_buffer_replaced(truncate_last_traj=True)
-        super()._read_checkpoint(file)

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import warnings
 import zipfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,6 +14,7 @@ from stable_baselines3.common.save_util import load_from_pkl
 
 from sb3_ext.common import archive
 from sb3_ext.common.archive import File
+from sb3_ext.common.plain_data import plain_entries
 from sb3_ext.replay import CompactReplayBuffer
 
 MEMBER = "replay"
@@ -21,11 +23,18 @@ SETTINGS = {"observation_space", "action_space", "obs_shape", "device", "env", "
 SETTINGS |= {"n_sampled_goal", "her_ratio", "goal_selection_strategy", "copy_info_dict"}
 
 
-def write_buffer(file: zipfile.ZipFile, buffer: ReplayBuffer) -> None:
+def write_buffer(file: zipfile.ZipFile, buffer: ReplayBuffer, only_plain: bool = False) -> None:
+    """:param only_plain: leave out what only a trusted load could read"""
     if isinstance(buffer, CompactReplayBuffer):
         state = buffer.state_dict()
     else:
         state = {name: _filled_rows(value, buffer) for name, value in vars(buffer).items() if name not in SETTINGS}
+        if only_plain and (left_out := state.keys() - plain_entries(state).keys()):
+            warnings.warn(
+                f"A resumed run will not restore {sorted(left_out)} of the replay buffer, which is not plain data.",
+                stacklevel=2,
+            )
+            state = {name: value for name, value in state.items() if name not in left_out}
     archive.write_entries(file, MEMBER, {"_layout": _layout(buffer), **state})
 
 

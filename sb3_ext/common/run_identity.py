@@ -1,71 +1,133 @@
 """What makes one run the same as another, in a form that can be stored and compared."""
 
+import dataclasses
+import enum
+import functools
 import hashlib
+import inspect
 import json
-import os
 import re
+import sys
+from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
+import gymnasium
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
+from stable_baselines3.common.noise import VectorizedActionNoise
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
-from sb3_ext.common.plain_data import Encoder, class_name
+from sb3_ext.common.plain_data import RECIPES
 
 # These change where or how fast a run happens, not what it is.
-NOT_SETTINGS = {"verbose", "device", "tensorboard_log", "checkpoint_dir", "checkpoint_interval", "compile"}
-NORMALIZER_SETTINGS = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
+NOT_SETTINGS = {"verbose", "device", "compile", "checkpoint_dir", "checkpoint_interval"}
+NOT_SETTINGS |= {"tensorboard_log", "_stats_window_size"}
+WATCHING_WRAPPERS = re.compile("Monitor|Record|Render|Checker|OrderEnforcing|CheckNan")
+# Arguments of an env that are likely to differ between two starts of the same job.
+INCIDENTAL_ARGUMENTS = re.compile(r"render|verbose|training|seed|(^|_)(port|pid|id|rank|index)$")
+
+Description = dict[str, str]
 
 
-class _Describer(Encoder):
-    """Describes anything, and the same way in every process, which a pickle does not."""
+def describe(name: str, value: Any) -> Description:
+    """``value`` as short texts by dotted path. Unlike a pickle, they are the same in every process."""
+    parts = _parts(value)
+    if not isinstance(parts, dict):
+        return {name: json.dumps(parts)}
+    return {path: text for key, part in parts.items() for path, text in describe(f"{name}.{key}", part).items()}
 
-    def encode(self, key: str, value: Any) -> Any:
-        if isinstance(value, type):
+
+def _parts(value: Any) -> Any:
+    """Something that JSON takes, or a dict of values to describe in turn."""
+    match value:
+        case enum.Enum() | PurePath() | np.dtype():
+            return str(value)
+        case None | bool() | int() | float() | str() | dict():
+            return value
+        case np.generic():
+            return value.item()
+        case np.ndarray() if value.dtype != object:
+            return value.tolist() if value.size <= 8 else digest(value.tobytes())
+        case list() | tuple():
+            return dict(enumerate(value))
+        case set() | frozenset():
+            return sorted(map(repr, value))
+        case type():
             return value.__qualname__
-        if isinstance(value, np.ndarray) and value.size > 16 and value.dtype != object:
-            return hashlib.sha256(value.tobytes()).hexdigest()[:12]
-        return super().encode(key, value)
-
-    def unknown(self, value: Any) -> Any:
-        return (
-            os.fspath(value)
-            if isinstance(value, os.PathLike)
-            else getattr(value, "__qualname__", class_name(type(value)))
-        )
-
-
-def describe(settings: dict[str, Any], env: VecEnv) -> dict[str, str]:
-    """Each setting that matters, and each trait of the env, as text."""
-    traits = {name: value for name, value in settings.items() if name not in NOT_SETTINGS} | _env_traits(env)
-    return {name: json.dumps(_Describer().encode(name, value), sort_keys=True) for name, value in traits.items()}
+        case functools.partial():
+            return {"function": value.func, "arguments": value.args, **value.keywords}
+        case VectorizedActionNoise():  # SB3 adds this wrapper itself, inside learn.
+            return _parts(value.base_noise)
+    if type(value) in RECIPES:
+        return {type(value).__name__: RECIPES[type(value)][0](value)}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if inspect.isfunction(value):
+        code, captured = value.__code__, inspect.getclosurevars(value).nonlocals
+        constants = [constant for constant in code.co_consts if isinstance(constant, int | float | str)]
+        return {"code": digest(code.co_code + repr((code.co_names, constants)).encode()), **_numbers(captured)}
+    return getattr(value, "__qualname__", type(value).__qualname__)
 
 
-def _env_traits(env: VecEnv) -> dict[str, Any]:
-    traits: dict[str, Any] = {"n_envs": env.num_envs}
-    layer = env
-    while isinstance(layer, VecEnvWrapper):
-        if isinstance(layer, VecNormalize):
-            traits["VecNormalize"] = {name: getattr(layer, name) for name in NORMALIZER_SETTINGS}
-        layer = layer.venv
-    if not env.has_attr("spec"):
-        return traits | {"env": type(layer).__name__}
-    if (spec := env.get_attr("spec", 0)[0]) is None:
-        # Gymnasium prints an env as the names of its wrappers and its class.
-        return traits | {"env": re.sub(r"0x[0-9a-f]+", "", env.env_method("__str__", indices=0)[0])}
-    wrappers = [[wrapper.name, wrapper.kwargs] for wrapper in spec.additional_wrappers if wrapper.name != "Monitor"]
-    kwargs = {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
-    return traits | {
-        "env": spec.id,
-        "env kwargs": kwargs,
-        "time limit": spec.max_episode_steps,
-        "env wrappers": wrappers,
-    }
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
 
 
-def differences(saved: dict[str, str], current: dict[str, str]) -> list[str]:
+def describe_settings(settings: dict[str, Any]) -> Description:
+    described = (describe(name, value) for name, value in settings.items() if name not in NOT_SETTINGS)
+    return {path: text for description in described for path, text in description.items()}
+
+
+def describe_env(env: VecEnv) -> Description:
+    description, layers = describe("n_envs", env.num_envs), []
+    while isinstance(env, VecEnvWrapper):
+        layers.append(env)
+        env = env.venv
+    description |= _describe_wrappers("vec_env wrappers", layers)
+    if isinstance(env, DummyVecEnv):
+        return description | _describe_single(env.envs[0])
+    if isinstance(env, SubprocVecEnv):
+        env.set_attr("describe_for_checkpoints", _describe_in_worker, 0)
+        return description | env.env_method("describe_for_checkpoints", indices=0)[0]
+    return description | describe("env", type(env))
+
+
+def _describe_in_worker() -> Description:
+    """Neither an env nor its spec need be picklable, and SB3's worker hands its env to no function but in its frame."""
+    return _describe_single(sys._getframe(1).f_locals["env"])
+
+
+def _describe_single(env: gymnasium.Env) -> Description:
+    layers = []
+    while isinstance(env, gymnasium.Wrapper):
+        layers.append(env)
+        env = env.env
+    name, arguments = (env.spec.id, env.spec.kwargs) if env.spec else (type(env), _arguments(env))
+    arguments = {key: value for key, value in arguments.items() if not INCIDENTAL_ARGUMENTS.search(key)}
+    return describe("env", name) | describe("env", arguments) | _describe_wrappers("env wrappers", layers)
+
+
+def _describe_wrappers(name: str, layers: list[Any]) -> Description:
+    acting = [layer for layer in layers if not WATCHING_WRAPPERS.search(type(layer).__name__)]
+    names = [type(layer).__name__ for layer in acting]
+    return describe(name, " ".join(names)) | describe(name, dict(zip(names, map(_arguments, acting), strict=True)))
+
+
+def _arguments(instance: Any) -> dict[str, Any]:
+    """Constructor arguments that Gymnasium recorded, or else the numbers kept in attributes of the same name."""
+    attributes = vars(instance)
+    names = inspect.signature(type(instance).__init__).parameters
+    found = attributes.get("_saved_kwargs") or _numbers({n: attributes.get(n, attributes.get(f"_{n}")) for n in names})
+    return {name: value for name, value in found.items() if not INCIDENTAL_ARGUMENTS.search(name)}
+
+
+def _numbers(values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if isinstance(value, int | float)}
+
+
+def differences(saved: Description, current: Description) -> Iterator[str]:
     # A setting that a later release adds is absent from older checkpoints, and differs from nothing.
-    names = [name for name in saved if saved[name] != current.get(name)]
-    names += ["VecNormalize"] if "VecNormalize" in current.keys() - saved.keys() else []
-    return [
-        f"{name} was {saved.get(name, 'absent'):.200} and is now {current.get(name, 'absent'):.200}" for name in names
-    ]
+    known = {path.partition(".")[0] for path in saved} | {"policy_kwargs", "replay_buffer_kwargs"}
+    for path in saved | current:
+        if saved.get(path) != current.get(path) and path.partition(".")[0] in known:
+            yield f"{path} was {saved.get(path, 'not set')} and is now {current.get(path, 'not set')}"

@@ -23,6 +23,7 @@ from stable_baselines3.common.utils import (
 from sb3_ext.common import archive
 from sb3_ext.common.archive import File
 from sb3_ext.common.random_state import global_random_state_kept
+from sb3_ext.common.run_identity import digest
 from sb3_ext.common.schedules import TableSchedule
 from sb3_ext.common.settings import Rule, argument_names
 
@@ -35,6 +36,11 @@ class Saving(BaseAlgorithm):
     setting_rules: ClassVar[dict[str, Rule]] = {}
     # Settings that decide what the weights mean, so that ``load`` may not change them.
     fixed_settings: ClassVar[tuple[str, ...]] = ("policy_kwargs", "use_sde")
+    # Tells apart weights that were loaded, which the settings and the seed do not determine.
+    _origin: str | None = None
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_origin"]
 
     @classmethod
     def _lineage(cls) -> list[str]:
@@ -112,6 +118,7 @@ class Saving(BaseAlgorithm):
             vars(model).update(data)
             model._set_up_loaded(kwargs)
         model._restore_tensors(tensors)
+        model._note_origin()
         return model
 
     @classmethod
@@ -138,25 +145,32 @@ class Saving(BaseAlgorithm):
 
     def _restore_tensors(self, tensors: dict[str, Any]) -> None:
         # An optimiser or variable of the temperature exists only while that is tuned, which load may change.
-        state_dicts, variables = self._get_torch_save_params()
         if "policy" not in tensors:
             raise archive.DamagedFileError("The file is damaged: it holds no weights.")
-        for name in tensors.keys() & state_dicts:
+        for name in tensors.keys() & self._get_torch_save_params()[0]:
             recursive_getattr(self, name).load_state_dict(tensors[name])
-        for name in tensors.get(VARIABLES, {}).keys() & variables:
+        self._restore_variables(tensors)
+
+    def _restore_variables(self, tensors: dict[str, Any]) -> None:
+        for name in tensors.get(VARIABLES, {}).keys() & self._get_torch_save_params()[1]:
             recursive_getattr(self, name).detach().copy_(tensors[VARIABLES][name])
 
     def set_parameters(
         self, load_path_or_dict: File | dict[str, Any], exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
         """Load weights and optimiser state from ``get_parameters()`` or from a file, SB3's own included."""
-        if isinstance(load_path_or_dict, dict):
-            super().set_parameters(load_path_or_dict, exact_match)
-            return
-        with archive.reading(load_path_or_dict, ".zip", None) as file:
-            tensors = read_tensors(file)
+        tensors = load_path_or_dict
+        if not isinstance(tensors, dict):
+            with archive.reading(tensors, ".zip", None) as file:
+                tensors = read_tensors(file)
         super().set_parameters({name: state for name, state in tensors.items() if name != VARIABLES}, exact_match)
-        self._restore_tensors(tensors)
+        self._restore_variables(tensors)
+        self._note_origin()
+
+    def _note_origin(self) -> None:
+        self._origin = digest(
+            b"".join(weight.float().numpy(force=True).tobytes() for weight in self.policy.parameters())
+        )
 
 
 def read_tensors(file: zipfile.ZipFile) -> dict[str, Any]:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from numbers import Real
+from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import LinearSchedule
+from torch import nn
 
 Rule = Callable[[Any], Any]
 
@@ -140,6 +141,20 @@ def mapping(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping | None):
         raise Expected("a dict")
     return copy_containers(dict(value or {}))
+
+
+def policy_arguments(value: Any) -> dict[str, Any]:
+    arguments = mapping(value)
+    layers = arguments.get("net_arch") or []
+    for widths in layers.values() if isinstance(layers, dict) else [layers]:
+        if not isinstance(widths, list | tuple) or not all(
+            isinstance(w, dict) or (isinstance(w, Integral) and int(w) > 0) for w in widths
+        ):
+            raise Expected("a dict whose net_arch lists positive layer widths")
+    for name in ("activation_fn", "features_extractor_class", "optimizer_class"):
+        if name in arguments and (not callable(arguments[name]) or isinstance(arguments[name], nn.Module)):
+            raise Expected(f"a dict whose {name} is a class")
+    return arguments
 
 
 def train_frequency(value: Any) -> TrainFreq:

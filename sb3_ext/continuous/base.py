@@ -47,6 +47,11 @@ class ContinuousControl(OffPolicy):
     def _action_size(self) -> int:
         return self.action_space.low.size
 
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if not isinstance(self.action_noise, ActionNoise | None):
+            raise ValueError(f"action_noise must be one of SB3's ActionNoise objects, not {self.action_noise!r}.")
+
     def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
         actions = self._scaled_actions(as_tensors(observations, self.device), None if deterministic else rng)
         return as_env_actions(as_array(actions), self.action_space, scaled=True)

@@ -14,6 +14,7 @@ from torch import Tensor
 from sb3_ext.common import settings, temperature
 from sb3_ext.common.acting import refuse_overrides
 from sb3_ext.common.replay_algorithm import Batch
+from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.common.settings import Either, Rule
 from sb3_ext.continuous.base import ContinuousControl, critic_weights, smallest
 from sb3_ext.engine import Descent, Step, TargetNetwork, frozen
@@ -76,7 +77,7 @@ class PrioritizedSAC(ContinuousControl, SAC):
         priority_epsilon: float = 1e-6,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
-        checkpoint_interval: int = 100_000,
+        checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
     ) -> None:
         self._store(SAC, locals())
         if _init_setup_model:

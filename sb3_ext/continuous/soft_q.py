@@ -14,6 +14,7 @@ from torch import Tensor
 from sb3_ext.common import settings, temperature
 from sb3_ext.common.acting import as_tensors, batch_size_of, refuse_overrides
 from sb3_ext.common.replay_algorithm import Batch
+from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.common.settings import Rule
 from sb3_ext.continuous.base import ContinuousControl, critic_weights
 from sb3_ext.continuous.soft_q_policies import ParticleCritic, SoftQCnnPolicy, SoftQMultiInputPolicy, SoftQPolicy
@@ -95,7 +96,7 @@ class SoftQLearning(ContinuousControl):
         priority_epsilon: float = 1e-6,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
-        checkpoint_interval: int = 100_000,
+        checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,

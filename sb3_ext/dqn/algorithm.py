@@ -18,6 +18,7 @@ from torch import Tensor
 from sb3_ext.common import temperature
 from sb3_ext.common.acting import as_tensors, batch_size_of, refuse_overrides, sample_categorical
 from sb3_ext.common.off_policy import OffPolicy
+from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.common.settings import PRESET, Default, Rule
 from sb3_ext.dqn import options
 from sb3_ext.dqn.backups import Backup, DoubleBackup, MunchausenBackup, SoftBackup, SoftTerms
@@ -145,7 +146,7 @@ class ModularDQN(OffPolicy, DQN):
         munchausen_clip: float = -1.0,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
-        checkpoint_interval: int = 100_000,
+        checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
     ) -> None:
         self._store(DQN, locals() | options.resolve(locals(), self.preset))
         for name, stock in DQN.policy_aliases.items():

@@ -1,5 +1,6 @@
 """Collects experience for every on-policy algorithm."""
 
+import zipfile
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -16,7 +17,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
-from sb3_ext.common import settings
+from sb3_ext.common import archive, settings
 from sb3_ext.common.acting import as_array, as_tensors, extract_features, refuse_overrides
 from sb3_ext.common.algorithm import Algorithm
 from sb3_ext.common.settings import Rule
@@ -173,11 +174,10 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
         spread = [{"std": self.policy.log_std.detach().exp().mean()}] if hasattr(self.policy, "log_std") else []
         super()._end_training(metrics + spread)
 
-    def _run_state(self) -> dict[str, Any]:
+    def _write_experience(self, file: zipfile.ZipFile) -> None:
         unfinished = Rollout(self.n_envs) if self._rollout_is_used else self.rollout
-        return super()._run_state() | {"rollout": unfinished.state(), "next_observations": self._last_obs}
+        archive.write_entries(file, "rollout", unfinished.state())
 
-    def _set_run_state(self, state: dict[str, Any]) -> None:
-        super()._set_run_state(state)
-        self.rollout.restore(state["rollout"])
-        self.rollout.interrupt(state["next_observations"])
+    def _read_experience(self, file: zipfile.ZipFile) -> None:
+        self.rollout.restore(archive.read_entries(file, "rollout"))
+        self.rollout.interrupt(self._last_obs)

@@ -9,10 +9,12 @@ from gymnasium import spaces
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from stable_baselines3.common.utils import LinearSchedule
 from torch import Tensor
 
 from sb3_ext.common.acting import as_tensors, refuse_overrides
 from sb3_ext.common.checked_env import with_terminal_observations
+from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.common.schedules import value_at
 from sb3_ext.engine import Step
 from sb3_ext.functional import Scalar, dueling_expected, select_actions, standardize, td_target
@@ -20,6 +22,9 @@ from sb3_ext.policy_gradient.distributions import Categoricals
 from sb3_ext.policy_gradient.on_policy import OnPolicy
 from sb3_ext.policy_gradient.q_policies import QCnnPolicy, QMlpPolicy, QMultiInputPolicy
 from sb3_ext.policy_gradient.rollout import merge_steps_and_envs, stack
+
+# Q with no baseline is a noisy weight. The defaults answer with a falling rate, a short horizon and much entropy.
+DEFAULT_LEARNING_RATE = LinearSchedule(1e-3, 3e-5, end_fraction=0.9)
 
 
 class Transitions(NamedTuple):
@@ -55,12 +60,12 @@ class QActorCritic(OnPolicy):
         self,
         policy: str | type[QMlpPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
-        n_steps: int = 32,
-        gamma: float = 0.99,
+        learning_rate: float | Schedule = DEFAULT_LEARNING_RATE,
+        n_steps: int = 8,
+        gamma: float = 0.95,
         *,
         normalize_advantage: bool = True,
-        ent_coef: float | Schedule = 0.0,
+        ent_coef: float | Schedule = 0.2,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,
         use_sde: bool = False,
@@ -73,7 +78,7 @@ class QActorCritic(OnPolicy):
         device: torch.device | str = "auto",
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
-        checkpoint_interval: int = 100_000,
+        checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
         _init_setup_model: bool = True,
     ) -> None:
         self._store(OnPolicyAlgorithm, locals(), gae_lambda=0.0)

@@ -14,6 +14,7 @@ from torch import Tensor
 from sb3_ext.common import settings
 from sb3_ext.common.acting import as_array, as_tensors
 from sb3_ext.common.memory import available_memory
+from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.common.schedules import value_at
 from sb3_ext.common.settings import PRESET, Default, Rule
 from sb3_ext.engine import CompileError
@@ -93,7 +94,7 @@ class REINFORCE(OnPolicy):
         device: torch.device | str = "auto",
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
-        checkpoint_interval: int = 100_000,
+        checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
         _init_setup_model: bool = True,
     ) -> None:
         baseline = reward_to_go if baseline is PRESET else baseline

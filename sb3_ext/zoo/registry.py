@@ -62,6 +62,8 @@ def _find_our_hyperparams(manager: Any) -> None:
         given = inspect.signature(original).bind(self, *args, **kwargs).arguments.get("config")
         if self.algo in ALGORITHMS and not given:
             self.config = str(hyperparams_file(self.algo))
+        if self.optimize_hyperparameters and (self.custom_hyperparams or {}).get("checkpoint_dir"):
+            raise ValueError("checkpoint_dir holds one run, so it does not go with -optimize. Use --storage instead.")
 
     initialise.finds_sb3_ext_hyperparams = True  # type: ignore[attr-defined]
     manager.__init__ = initialise

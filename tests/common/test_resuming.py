@@ -1,15 +1,20 @@
 import errno
 import random
 import signal
+from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers import TransformReward
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnMaxEpisodes
 from stable_baselines3.common.envs import BitFlippingEnv
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
-from sb3_ext import REINFORCE, DoubleDQN, ModularDQN, PPOPenalty, QActorCritic, Rainbow
+from sb3_ext import REINFORCE, DoubleDQN, ModularDQN, PPOPenalty, PrioritizedTD3, QActorCritic, Rainbow
 from tests.helpers import (
     ALL,
     DISTINCT,
@@ -38,6 +43,12 @@ def interrupted(model, steps, at):
 
 def checkpoints(folder):
     return sorted(path.name for path in folder.glob("checkpoint_*"))
+
+
+def counting_from(episode, **kwargs):
+    env = CountingEnv(**kwargs)
+    env.episode = episode
+    return env
 
 
 class Repeating(CountingEnv):
@@ -106,7 +117,7 @@ def test_epsilon_and_beta_carry_on(tmp_path):
 @each([PPOPenalty, QActorCritic])
 def test_an_unfinished_rollout_is_kept_and_bootstraps_at_the_cut(algorithm, tmp_path):
     def make(episode):
-        return quick(algorithm, vec_env(algorithm, 1, CountingEnv, length=50, episode=episode), checkpoint_dir=tmp_path)
+        return quick(algorithm, counting_from(episode, length=50), checkpoint_dir=tmp_path)
 
     interrupted(make(0), 16, at=11)
     rollout = make(6).learn(16).rollout
@@ -117,7 +128,7 @@ def test_an_unfinished_rollout_is_kept_and_bootstraps_at_the_cut(algorithm, tmp_
 
 def test_reinforce_drops_only_the_episode_in_progress(tmp_path):
     def make(episode):
-        return quick(REINFORCE, vec_env(REINFORCE, 1, CountingEnv, episode=episode), checkpoint_dir=tmp_path)
+        return quick(REINFORCE, counting_from(episode), checkpoint_dir=tmp_path)
 
     interrupted(make(0), 10, at=7)
     assert make(6).learn(10)._batch.observations[:, 0].tolist() == [1] * 5 + [7] * 5
@@ -157,8 +168,8 @@ def test_a_script_that_learns_in_several_calls_resumes_in_the_right_one(tmp_path
     ("changes", "message"),
     [
         ({"gamma": 0.5}, "gamma was 0.99 and is now 0.5"),
-        ({"learning_rate": lambda left: 1e-3 * left}, "learning_rate was"),
-        ({"policy_kwargs": {"net_arch": [9]}}, "policy_kwargs was"),
+        ({"learning_rate": lambda left: 1e-3 * left}, "learning_rate"),
+        ({"policy_kwargs": {"net_arch": [9]}}, "policy_kwargs.net_arch.0 was 8 and is now 9"),
         ({"seed": 7}, r"seed was 0 and is now 7.*--seed 0"),
         ({"env": "CartPole-v0"}, 'env was "CartPole-v1" and is now "CartPole-v0"'),
         ({"algorithm": ModularDQN, "double": True}, 'algorithm was "DoubleDQN"'),
@@ -201,6 +212,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
     (tmp_path / "checkpoint_4_42_steps.zip").write_bytes(b"PK")
     with pytest.warns(UserWarning, match="damaged"):
         assert make().learn(100, stop_at(0)).num_timesteps == 37
+    assert checkpoints(tmp_path) == ["checkpoint_3_36_steps.zip", "checkpoint_5_37_steps.zip"]
     for name in checkpoints(tmp_path):
         (tmp_path / name).write_bytes(b"")
     with pytest.warns(UserWarning), pytest.raises(ValueError, match="No checkpoint .* is whole"):
@@ -234,3 +246,107 @@ def test_her_resumes(tmp_path):
     resumed = make().learn(40)
     assert resumed.replay_buffer.size() == 40
     np.testing.assert_array_equal(resumed.replay_buffer.actions[:22], first.replay_buffer.actions[:22])
+
+
+class Scale(gymnasium.RewardWrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x: {"env": Scale(CountingEnv(), x)}, "Scale.factor was 1 and is now 2"),
+        (lambda x: {"env": CountingEnv(length=x)}, "env.length was 1 and is now 2"),
+        (lambda x: {"env": TransformReward(CountingEnv(), lambda r: r * x)}, "func.x was 1"),
+        (lambda x: {"env": TransformReward(CountingEnv(), [lambda r: r, lambda r: -r][x - 1])}, "func.code"),
+        (lambda x: {"env": gymnasium.make("CartPole-v1", max_episode_steps=x)}, "max_episode_steps was 1"),
+        (lambda x: {"env": gymnasium.make("FrozenLake-v1", is_slippery=x == 1)}, "env.is_slippery was true"),
+        (lambda x: {"env": VecNormalize(vec_env(DoubleDQN), clip_obs=x)}, "clip_obs was 1"),
+        (lambda x: {"env": [lambda env: env, VecNormalize][x - 1](vec_env(DoubleDQN))}, 'is now "VecNormalize"'),
+        (lambda x: {"policy_kwargs": {"activation_fn": partial(torch.nn.ELU, alpha=x)}}, "activation_fn.alpha was 1"),
+    ],
+)
+def test_wrappers_and_arguments_tell_runs_apart(make, message, tmp_path):
+    for _ in range(2):
+        quick(DoubleDQN, checkpoint_dir=tmp_path, **make(1)).learn(12)
+    with pytest.raises(ValueError, match=message):
+        quick(DoubleDQN, checkpoint_dir=tmp_path, **make(2)).learn(12)
+
+
+def test_starting_weights_tell_runs_apart(tmp_path):
+    def run(name):
+        DoubleDQN.load(tmp_path / name, CountingEnv(), checkpoint_dir=tmp_path / "run").learn(12)
+
+    model = quick(DoubleDQN, CountingEnv())
+    model.save(tmp_path / "a"), model.learn(20).save(tmp_path / "b")
+    run("a"), run("a")
+    with pytest.raises(ValueError, match="starting weights"):
+        run("b")
+
+
+def test_subprocess_envs_with_lambdas_are_described_and_their_death_leaves_a_checkpoint(tmp_path):
+    def make(kind):
+        env = kind([lambda: TransformReward(gymnasium.make("CartPole-v1"), lambda r: r / 10)])
+        return quick(DoubleDQN, env, checkpoint_dir=tmp_path)
+
+    def kill_the_worker(model):
+        if model.num_timesteps == 13:
+            model.env.processes[0].kill(), model.env.processes[0].join()
+
+    with pytest.raises((EOFError, ConnectionError)):
+        make(partial(SubprocVecEnv, start_method="fork")).learn(20, Calling(kill_the_worker))
+    assert make(DummyVecEnv).learn(20, stop_at(0)).num_timesteps == 14
+
+
+def test_a_rerun_script_sees_each_earlier_call_as_it_ended(tmp_path):
+    def script():
+        noise = NormalActionNoise(np.zeros(2), np.ones(2))
+        model = quick(PrioritizedTD3, vec_env(PrioritizedTD3, 2), action_noise=noise, checkpoint_dir=tmp_path)
+        model.notes = (tmp_path / "notes").open("w")
+        halve_gamma = Calling(lambda model: setattr(model, "gamma", 0.5))
+        with model.notes:
+            return [
+                (weights(model.learn(16, halve_gamma, reset_num_timesteps=False)), model.num_timesteps)
+                for _ in range(3)
+            ]
+
+    torch.testing.assert_close(script(), script(), atol=0, rtol=0)
+
+
+def test_evaluations_carry_on_and_a_worse_model_does_not_replace_the_best(tmp_path):
+    def run(reward, *others):
+        env = TransformReward(CountingEnv(), lambda _: reward)
+        evaluation = EvalCallback(env, eval_freq=10, best_model_save_path=tmp_path, log_path=tmp_path, warn=False)
+        quick(DoubleDQN, CountingEnv(), checkpoint_dir=tmp_path / "run").learn(40, [evaluation, *others])
+
+    run(9, stop_at(25)), run(1)
+    assert DoubleDQN.load(tmp_path / "best_model").num_timesteps == 10
+    assert np.load(tmp_path / "evaluations.npz")["timesteps"].tolist() == [10, 20, 30, 40]
+
+
+def test_a_run_that_has_met_its_goal_is_finished(tmp_path):
+    for _ in range(2):
+        model = quick(DoubleDQN, CountingEnv(), checkpoint_dir=tmp_path).learn(100, StopTrainingOnMaxEpisodes(3))
+        assert model.num_timesteps == 15
+
+
+def test_a_resumed_run_logs_to_its_own_tensorboard_folder(tmp_path):
+    pytest.importorskip("tensorboard")
+
+    def run(seed, callback=None):
+        model = DoubleDQN(
+            "MlpPolicy", CountingEnv(), seed=seed, tensorboard_log=tmp_path, checkpoint_dir=tmp_path / str(seed)
+        )
+        return model.learn(20, callback).logger.dir
+
+    assert run(0, stop_at(5)) != run(1) and run(0) == str(tmp_path / "DoubleDQN_1")
+
+
+def test_an_interval_without_a_folder_is_refused():
+    with pytest.raises(ValueError, match="no effect without checkpoint_dir"):
+        quick(DoubleDQN, checkpoint_interval=10)

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_ext import DoubleDQN, DuelingDQN, ModularDQN, PrioritizedDQN, PrioritizedSAC, PrioritizedTD3, Rainbow, SoftDQN
 from tests.helpers import (
@@ -247,3 +249,35 @@ def test_a_buffer_pickled_by_sb3_needs_trust(tmp_path):
     oldest_first = np.roll(stock.replay_buffer.next_observations, -stock.replay_buffer.pos, 0)
     np.testing.assert_array_equal(model.replay_buffer.next_observations, oldest_first)
     assert not all_transitions(model).dones.any()
+
+
+class Configurable(FlattenExtractor):
+    def __init__(self, observation_space, **options):
+        super().__init__(observation_space)
+
+
+def test_everyday_values_come_back_without_trust(tmp_path):
+    options = {
+        "path": tmp_path,
+        "dtypes": (torch.float16, np.float32, np.dtype("uint8")),
+        "device": torch.device("cpu"),
+    }
+    options |= {"size": torch.Size([2, 3]), "part": slice(1, None, 2), "names": {"a"}, "by_index": {1: torch.nn.ELU}}
+    policy_kwargs = {"features_extractor_class": Configurable, "features_extractor_kwargs": options}
+    policy_kwargs |= {
+        "activation_fn": partial(torch.nn.ELU, 2.0),
+        "optimizer_class": partial(torch.optim.AdamW, eps=0.1),
+    }
+    quick(ModularDQN, policy_kwargs=policy_kwargs, tensorboard_log=tmp_path).save(tmp_path / "model")
+    loaded = ModularDQN.load(tmp_path / "model")
+    assert loaded.policy_kwargs["features_extractor_kwargs"] == options and loaded.tensorboard_log == tmp_path
+    assert loaded.q_net.q_net[1].alpha == 2 and loaded.policy.optimizer.defaults["eps"] == 0.1
+
+
+def test_the_kind_of_a_class_is_checked_however_the_file_spells_it(saved):
+    linear = {":plain:": "class", "name": "torch.nn.modules.linear:Linear"}
+    partial_linear = {":plain:": "partial", "class": linear, "arguments": [], "keywords": {}}
+    for spelling in ({":plain:": "dict", "pairs": [["optimizer_class", linear]]}, {"optimizer_class": partial_linear}):
+        rewrite(saved, "data", lambda data, spelling=spelling: data | {"policy_kwargs": spelling})
+        with pytest.raises(ValueError, match="where a subclass of Optimizer belongs"):
+            ModularDQN.load(saved)

@@ -25,6 +25,8 @@ BAD = {
     "priority_mode": ["sorted"],
     "ent_coef": [-0.1, "automatic"],
     "stats_window_size": [0],
+    "policy_kwargs": ["net_arch=[8]", {"net_arch": 64}, {"net_arch": [0]}, {"activation_fn": "relu"}],
+    "action_noise": [0.1],
 }
 
 

@@ -38,13 +38,13 @@ def second_learn(model, path):
 
 
 def new_env(model, path):
-    model.set_env(counting(type(model), length=50, episode=100))
+    model.set_env(counting(type(model), length=50, first=100))
     return model.learn(16, reset_num_timesteps=False)
 
 
 def reloaded(model, path):
     model.save(path / "model"), model.save_replay_buffer(path / "buffer")
-    loaded = type(model).load(path / "model", counting(type(model), length=50, episode=100))
+    loaded = type(model).load(path / "model", counting(type(model), length=50, first=100))
     loaded.load_replay_buffer(path / "buffer")
     return loaded.learn(16, reset_num_timesteps=False)
 

@@ -81,7 +81,7 @@ def test_a_time_limit_ends_the_return_without_the_critics_value():
 
 
 def test_every_env_gives_the_same_number_of_whole_episodes_from_one_policy():
-    envs = iter([CountingEnv(length=2), CountingEnv(length=9, episode=1000)])
+    envs = iter([CountingEnv(length=2), CountingEnv(length=9, first=1000)])
     model = quick(REINFORCE, make_vec_env(lambda: next(envs), 2), n_episodes=4)
     updates, began_under = record_updates(model), {}
 

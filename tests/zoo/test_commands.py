@@ -26,7 +26,7 @@ def zoo(tmp_path, monkeypatch, capsys):
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["sb3-ext", *map(str, arguments)])
         cli.main()
-        return capsys.readouterr().out
+        return "".join(capsys.readouterr())
 
     return command
 
@@ -143,11 +143,16 @@ class CtrlC(BaseCallback):
 def test_the_same_command_resumes_and_another_seed_is_told_which_to_pass(zoo, monkeypatch):
     monkeypatch.setattr(sb3_ext, "CtrlC", CtrlC, raising=False)
     command = short("rainbow", "checkpoint_dir:'run'", "callback:'sb3_ext.CtrlC'", "learning_rate:'lin_1e-3'")
+    command += ["--eval-freq", 30, "--eval-episodes", 1]
     zoo("train", *command, "--seed", 1)
     with pytest.raises(ValueError, match="--seed 1"):
         zoo("train", *command)
-    assert "unfinished at step 45" in zoo("train", *command, "--seed", 1)
+    assert "resuming at step 45" in zoo("train", *command, "--seed", 1)
     assert sb3_ext.Rainbow.load("logs/rainbow/CartPole-v1_3/CartPole-v1").num_timesteps == 80
+    assert "finished at step 80" in zoo("train", *command, "--seed", 1, "--progress")
+    assert "best_model" in zoo("enjoy", *command[:4], "-f", "logs", "--no-render", "-n", 5, "--load-best")
+    with pytest.raises(ValueError, match="does not go with -optimize"):
+        zoo("train", *command, "-optimize")
 
 
 def test_a_given_config_wins_and_registering_again_changes_nothing(tmp_path):
