@@ -1,3 +1,15 @@
+# The class's own defaults.
 default:
   policy: MlpPolicy
-  n_timesteps: 100000
+  n_timesteps: 200_000
+
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: 20_000
+
+sb3_ext/MultiGoal-v0:
+  policy: MlpPolicy
+  n_timesteps: 12_000
+  ent_coef: 10.0
+  learning_rate: lin_1e-3
+  learning_starts: 1000

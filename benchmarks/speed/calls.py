@@ -13,7 +13,7 @@ from gymnasium import spaces
 from benchmarks.speed.training import make_model
 from benchmarks.speed.workloads import WORKLOADS
 
-ALPHA, BETA, FILL_WIDTH = 0.6, 0.4, 1024
+ALPHA, BETA = 0.6, 0.4
 
 
 def _microseconds(call: Callable[[], object], seconds: float = 0.1) -> float:
@@ -39,8 +39,7 @@ def model_calls(name: str, contender: str) -> dict[str, float]:
 def replay(rows: int, contender: str) -> dict[str, float]:
     """One sample and one priority update, on a full buffer of CartPole-sized transitions with uneven priorities."""
     rng = np.random.default_rng(0)
-    rows = -(-rows // FILL_WIDTH) * FILL_WIDTH
-    observations = rng.standard_normal((rows + FILL_WIDTH, 4), np.float32)
+    observations = rng.standard_normal((rows + 1, 4), np.float32)
     sample, update = {"ours": _ours, "cpprb": _cpprb, "tianshou": _tianshou}[contender](rows, observations)
     update(np.arange(rows), rng.exponential(size=rows))
     errors = rng.exponential(size=256)
@@ -51,10 +50,12 @@ def _ours(rows: int, observations: np.ndarray) -> tuple[Any, Any]:
     from sb3_ext import PrioritizedReplayBuffer
 
     space = spaces.Box(-np.inf, np.inf, (4,))
-    buffer = PrioritizedReplayBuffer(rows, space, spaces.Discrete(2), "cpu", FILL_WIDTH, alpha=ALPHA, beta=BETA)
-    steps, zeros = observations.reshape(-1, FILL_WIDTH, 4), np.zeros(FILL_WIDTH)
-    for row in range(len(steps) - 1):
-        buffer.add(steps[row], steps[row + 1], zeros, zeros + 1, zeros, [{}] * FILL_WIDTH)
+    buffer = PrioritizedReplayBuffer(rows, space, spaces.Discrete(2), "cpu", alpha=ALPHA, beta=BETA)
+    # What adding one long episode step by step would leave, without the wait.
+    numbers = (np.arange(rows)[:, None, None] + [[0], [1]]).astype(np.int32)
+    frames = {"": {"stacking": (1, 1), "numbers": numbers, "chunks": [observations.view(np.uint8)]}}
+    columns = {"actions": 0, "rewards": np.ones((rows, 1)), "dones": 0, "timeouts": 0, "continues": True}
+    buffer.load_state_dict(columns | {"frames": frames})
     return lambda size: buffer.sample(size).indices, buffer.update_priorities
 
 
@@ -62,7 +63,7 @@ def _cpprb(rows: int, observations: np.ndarray) -> tuple[Any, Any]:
     fields = {"obs": {"shape": 4}, "act": {"dtype": np.int64}, "rew": {}, "next_obs": {"shape": 4}, "done": {}}
     buffer = importlib.import_module("cpprb").PrioritizedReplayBuffer(rows, fields, alpha=ALPHA)
     zeros = np.zeros(rows)
-    buffer.add(obs=observations[:rows], act=zeros, rew=zeros + 1, next_obs=observations[FILL_WIDTH:], done=zeros)
+    buffer.add(obs=observations[:rows], act=zeros, rew=zeros + 1, next_obs=observations[1:], done=zeros)
     return lambda size: buffer.sample(size, beta=BETA)["indexes"], buffer.update_priorities
 
 
@@ -70,7 +71,7 @@ def _tianshou(rows: int, observations: np.ndarray) -> tuple[Any, Any]:
     data = importlib.import_module("tianshou.data")
     never = np.zeros(rows, bool)
     filled = data.ReplayBuffer.from_data(
-        observations[:rows], np.zeros(rows, np.int64), np.ones(rows), never, never, never, observations[FILL_WIDTH:]
+        observations[:rows], np.zeros(rows, np.int64), np.ones(rows), never, never, never, observations[1:]
     )
     buffer = data.PrioritizedReplayBuffer(rows, ALPHA, BETA)
     buffer.update(filled)

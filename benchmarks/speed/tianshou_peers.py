@@ -29,7 +29,6 @@ def rainbow(workload: Workload) -> Callable[[int], int]:
         softmax=True,
         num_atoms=51,
         dueling_param=(streams, dict(streams)),
-        linear_layer=NoisyLinear,
     )
     algorithm = RainbowDQN(
         policy=C51Policy(network, env.action_space, v_min=settings["v_min"], v_max=settings["v_max"]),

@@ -37,7 +37,7 @@ ZOO_ACROBOT = ZOO_CARTPOLE | {
 }
 ZOO_ATARI = SB3_DQN | {"buffer_size": 10_000, "exploration_final_eps": 0.01, "policy_kwargs": {}}
 RAINBOW = SB3_DQN | {"buffer_size": 100_000, "batch_size": 64, "target_update_interval": 500, "v_min": 0, "v_max": 100}
-RAINBOW["exploration_final_eps"] = 0
+RAINBOW |= {"exploration_final_eps": 0, "noisy_sample_freq": 1}
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class Algorithm(Resuming):
         self._env_marks: list[Any] | None = None
         self._metrics: list[dict[str, Tensor]] = []
         self._unchecked_updates = 0
-        self._sde_noise: Tensor | None = None
+        self._held_noise = None
         # SB3's policies write to the dicts that they are given.
         policy_kwargs, self.policy_kwargs = self.policy_kwargs, self._policy_arguments()
         try:
@@ -158,7 +158,7 @@ class Algorithm(Resuming):
             "_metrics",
             "_unchecked_updates",
         ]
-        wiring = ["_depends_on_mode", "_sde_noise", "_fixed_values", "_networks", "_wired_for"]
+        wiring = ["_depends_on_mode", "_held_noise", "_fixed_values", "_networks", "_wired_for"]
         return [*super()._excluded_save_params(), *derived, *wiring]
 
     def set_random_seed(self, seed: int | None = None) -> None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
@@ -97,6 +97,7 @@ class OffPolicy(ReplayAlgorithm):
         num_collected_steps, num_collected_episodes = self._collected
         counted = 0 if train_freq.unit is TrainFrequencyUnit.STEP else 1
         continue_training = True
+        is_watched = type(callback) is not ConvertCallback or callback.callback is not None
         callback.on_rollout_start()
         while self._collected[counted] < train_freq.frequency:
             self._between_steps()
@@ -104,8 +105,9 @@ class OffPolicy(ReplayAlgorithm):
             new_obs, rewards, dones, infos = self._checked_env.step(actions, self.num_timesteps + env.num_envs)
             self.num_timesteps += env.num_envs
             num_collected_steps += 1
-            callback.update_locals(locals())
-            continue_training = bool(callback.on_step())
+            if is_watched:
+                callback.update_locals(locals())
+                continue_training = bool(callback.on_step())
 
             self._update_info_buffer(infos, dones)
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
@@ -129,8 +131,7 @@ class OffPolicy(ReplayAlgorithm):
         if type(self).predict is not OffPolicy.predict:  # As in SB3, a subclass's predict also decides in training.
             actions, stored = super()._sample_action(learning_starts, action_noise, n_envs)
             return actions, stored - getattr(self.action_space, "start", 0)
-        with torch.no_grad():
-            return self._explore(self.num_timesteps < learning_starts, action_noise)
+        return self._explore(self.num_timesteps < learning_starts, action_noise)
 
     def _end_episode(self, index: int, action_noise: ActionNoise | None, log_interval: int | None) -> None:
         self._episode_num += 1

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
+from torch import Tensor
 
 from sb3_ext.common import archive
 from sb3_ext.common.plain_data import plain_entries
@@ -16,6 +17,8 @@ from sb3_ext.common.settings import argument_names
 
 class RunState(Saving):
     _rng: np.random.Generator
+    # Exploration noise that lasts for several steps.
+    _held_noise: Tensor | None
 
     def _split_data(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The saved attributes in two parts: the settings, which the script supplies, and the rest."""
@@ -49,12 +52,18 @@ class RunState(Saving):
 
     def _run_state(self) -> dict[str, Any]:
         statistics = {name: vars(running) for name, running in self._running_statistics().items()}
-        return {"rng": self._rng.bit_generator.state, "global_rng": global_random_state(), "statistics": statistics}
+        return {
+            "rng": self._rng.bit_generator.state,
+            "global_rng": global_random_state(),
+            "statistics": statistics,
+            "held_noise": self._held_noise,
+        }
 
     def _set_run_state(self, state: dict[str, Any]) -> None:
         assert self.env is not None
         self._rng.bit_generator.state = state["rng"]
         set_global_random_state(state["global_rng"])
+        self._held_noise = None if state["held_noise"] is None else state["held_noise"].to(self.device)
         for name, running in self._running_statistics().items():
             vars(running).update(state["statistics"][name])
         # The episodes in progress start again, and not as a replay of the run's first ones.

@@ -59,6 +59,7 @@ class ContinuousControl(OffPolicy):
     def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
         return self._scaled_actions(observations, self._rng)
 
+    @torch.no_grad()
     def _explore(self, warming_up: bool, action_noise: ActionNoise | None) -> tuple[np.ndarray, np.ndarray]:
         if warming_up and not (self.use_sde and self.use_sde_at_warmup):
             actions = self._rng.uniform(-1, 1, (self.n_envs, self._action_size))

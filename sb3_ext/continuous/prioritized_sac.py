@@ -184,9 +184,9 @@ class PrioritizedSAC(ContinuousControl, SAC):
     def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
         if not self.use_sde:
             return super()._exploring_actions(observations)
-        if self._sde_noise is None or self._noise_is_stale(self._collected[0]):
-            self._sde_noise = self._normal(self.n_envs, *self.actor.get_std().shape)
-        return self._sample_with_log_prob(observations, self._sde_noise)[0]
+        if self._held_noise is None or self._noise_is_stale(self._collected[0]):
+            self._held_noise = self._normal(self.n_envs, *self.actor.get_std().shape)
+        return self._sample_with_log_prob(observations, self._held_noise)[0]
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_temperature_descent"]

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from gymnasium import spaces
 from stable_baselines3.common.policies import BaseModel, BasePolicy, ContinuousCritic
 from stable_baselines3.common.preprocessing import get_action_dim
@@ -22,8 +23,8 @@ from sb3_ext.common.acting import batch_size_of, extract_features
 from sb3_ext.functional import select_actions
 
 N_CANDIDATES = 64
-# Around the best candidate, the search for a mode looks again at each of these distances, before tanh.
-REFINEMENTS = (0.3, 0.1, 0.03)
+# The best candidate then climbs Q a few times, each time by the best of several distances along the slope.
+N_CLIMBS, N_DISTANCES, SLOPE_STEP = 4, 12, 0.01
 
 
 def _beside(features: Tensor, particles: Tensor) -> Tensor:
@@ -104,16 +105,23 @@ class SoftQPolicy(BasePolicy):
         self.critic_target.set_training_mode(False)
         for network in (self.sampler, self.critic):
             network.optimizer = optimizer_class(network.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
-        # Fixed noise makes the deterministic action repeatable. The first row is zero, so no search goes downhill.
+        # Fixed noise makes the deterministic action repeatable.
         self.register_buffer("candidates", torch.randn(1, N_CANDIDATES, get_action_dim(action_space)))
-        self.candidates[0, 0] = 0
 
     def mode(self, observations: PyTorchObs) -> Tensor:
         """The sampler's best particle by Q, climbed a little further. A mean would fall between two modes."""
-        offsets = self.candidates.expand(batch_size_of(observations), -1, -1)
-        best = self._best(observations, self.sampler(observations, offsets))
-        for distance in REFINEMENTS:
-            best = self._best(observations, best.unsqueeze(1) + distance * offsets)
+        noise = self.candidates.expand(batch_size_of(observations), -1, -1)
+        best = self._best(observations, self.sampler(observations, noise))
+        nudges = SLOPE_STEP * torch.eye(noise.shape[2], device=noise.device)
+        distances = torch.cat([noise.new_zeros(1), torch.logspace(-2, 0, N_DISTANCES, device=noise.device)]).unsqueeze(
+            1
+        )
+        for _ in range(N_CLIMBS):
+            start = best.unsqueeze(1)
+            ahead, behind = self.critic.of_particles(observations, (start + torch.cat([nudges, -nudges])).tanh()).chunk(
+                2, 1
+            )
+            best = self._best(observations, start + distances * F.normalize(ahead - behind).unsqueeze(1))
         return best.tanh()
 
     def _best(self, observations: PyTorchObs, particles: Tensor) -> Tensor:

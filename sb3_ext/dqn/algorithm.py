@@ -45,8 +45,9 @@ class ModularDQN(OffPolicy, DQN):
     :param exploration_final_eps: 0.05, or 0 likewise
     :param double: the online network picks the next action and the target network values it
     :param dueling: split Q into V and advantages, centred by their "max" or their "mean"
-    :param noisy: explore with learned noise in the layers after the feature extractor
+    :param noisy: explore with learned noise in the last layer, and in every layer after a learned extractor
     :param noisy_sigma: the initial scale σ₀ of that noise
+    :param noisy_sample_freq: for how many steps each env keeps its noise while collecting
     :param prioritized: replay transitions with large errors more often
     :param priority_mode: "proportional" to the error, or by its "rank"
     :param priority_alpha: the priority exponent; 0 is uniform
@@ -84,6 +85,7 @@ class ModularDQN(OffPolicy, DQN):
     q_net: ModularQNetwork
     q_net_target: ModularQNetwork
     double: bool
+    noisy_sample_freq: int
     distribution: str | None
     v_min: float | None
     v_max: float | None
@@ -128,6 +130,7 @@ class ModularDQN(OffPolicy, DQN):
         dueling: str | Default | None = PRESET,
         noisy: bool | Default = PRESET,
         noisy_sigma: float = 0.5,
+        noisy_sample_freq: int = 50,
         prioritized: bool | Default = PRESET,
         priority_mode: str = "proportional",
         priority_alpha: float = 0.6,
@@ -209,32 +212,33 @@ class ModularDQN(OffPolicy, DQN):
     def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
         if deterministic:
             return self._from_start(self.q_net.preferences(observations, self.device).argmax(1))
-        return self._from_start(self._choose(observations, rng))
+        return self._from_start(self._choose(observations, rng, self._draw_noise(batch_size_of(observations), rng=rng)))
 
     def _explore(self, warming_up: bool, action_noise: object) -> tuple[np.ndarray, np.ndarray]:
         if warming_up:
             indices = self._rng.integers(self.action_space.n, size=self.n_envs)
         else:
-            indices = self._choose(self._last_obs, self._rng)
+            if self._held_noise is None or self._n_calls % self.noisy_sample_freq == 0:
+                self._held_noise = self._draw_noise(self.n_envs)
+            indices = self._choose(self._last_obs, self._rng, self._held_noise)
         return self._from_start(indices), indices
 
     def _from_start(self, indices: np.ndarray) -> np.ndarray:
         return indices + self.action_space.start if self.action_space.start else indices
 
-    def _choose(self, observations: Any, rng: np.random.Generator) -> np.ndarray:
-        """Each env draws for itself: whether to act at random, and its own noise."""
+    def _choose(self, observations: Any, rng: np.random.Generator, noise: Tensor | None) -> np.ndarray:
+        """Each env draws for itself whether to act at random."""
         count, epsilon = batch_size_of(observations), self.exploration_rate
-        draws = rng.random(count).tolist() if epsilon else ()
+        draws = [rng.random() for _ in range(count)] if epsilon else ()
         random = [index for index, draw in enumerate(draws) if draw < epsilon]
-        indices = self._follow_policy(observations, count, rng) if len(random) < count else np.empty(count, np.int64)
+        indices = self._follow_policy(observations, rng, noise) if len(random) < count else np.empty(count, np.int64)
         for index in random:
             indices[index] = draws[index] / epsilon * self.action_space.n  # Below ε, the draw is again uniform.
         return indices
 
-    def _follow_policy(self, observations: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _follow_policy(self, observations: Any, rng: np.random.Generator, noise: Tensor | None) -> np.ndarray:
         network = self.q_net
-        if network.noise_sizes:
-            network.set_noise(self._normal(count, sum(network.noise_sizes), rng=rng))
+        network.set_noise(noise)
         try:
             preferences = network.preferences(observations, self.device)
         finally:
@@ -300,8 +304,12 @@ class ModularDQN(OffPolicy, DQN):
         auto = AUTO_ENTROPY_SHARE * math.log(self.action_space.n)
         return auto if isinstance(self.target_entropy, str) else float(self.target_entropy)
 
+    def _draw_noise(self, *rows: int, rng: np.random.Generator | None = None) -> Tensor | None:
+        sizes = self.q_net.noise_sizes
+        return self._normal(*rows, sum(sizes), rng=rng) if sizes else None
+
     def _draw(self, batch_size: int) -> Draw:
-        noise = self._normal(sum(self.q_net.noise_sizes)) if self.q_net.noise_sizes else None
+        noise = self._draw_noise()
         if self.distribution != "implicit":
             return Draw(noise)
         return Draw(noise, as_tensors(self._rng.random((batch_size, self.n_quantiles), np.float32), self.device))  # type: ignore[arg-type]

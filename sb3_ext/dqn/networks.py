@@ -46,6 +46,8 @@ class Architecture:
 class ModularQNetwork(QNetwork):
     """Calling it gives expected action values, ``[batch, actions]``. With no options, its weights are SB3's."""
 
+    features_extractor: BaseFeaturesExtractor
+
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -81,7 +83,9 @@ class ModularQNetwork(QNetwork):
         self.q_net = nn.Sequential(*self._hidden(widths), self.architecture.linear(widths[-1], n_outputs))
 
     def _hidden(self, widths: list[int]) -> list[nn.Module]:
-        return [layer for pair in pairwise(widths) for layer in (self.architecture.linear(*pair), self.activation_fn())]
+        # Noise belongs after the features are learned. Where the extractor learns nothing, the hidden layers do that.
+        linear = self.architecture.linear if list(self.features_extractor.parameters()) else nn.Linear
+        return [layer for pair in pairwise(widths) for layer in (linear(*pair), self.activation_fn())]
 
     def _streams(self, features: Tensor, fractions: Tensor | None) -> Tensor:
         streams = self.q_net(features)
@@ -113,7 +117,8 @@ class ModularQNetwork(QNetwork):
             streams = self._array_layers(layers["q_net"], observations.astype(np.float32, copy=False))
             if streams is not None:
                 return streams if self.architecture.dueling is None else streams[:, 1:]
-        return as_array(self(as_tensors(observations, device)))
+        with torch.no_grad():
+            return as_array(self(as_tensors(observations, device)))
 
     def set_noise(self, normal: Tensor | None) -> None:
         """:param normal: ``[sum(noise_sizes)]``, or a row per observation; None leaves the mean weights"""

@@ -38,6 +38,7 @@ RULES: dict[str, Rule] = OffPolicy.setting_rules | {
     "dueling": Either(Choice(("max", "mean")), _off),
     "noisy": settings.flag,
     "noisy_sigma": settings.NON_NEGATIVE,
+    "noisy_sample_freq": Count(),
     "distribution": Either(Choice(("categorical", "quantile", "implicit")), _off),
     "n_atoms": Count(2),
     "v_min": Either(settings.FINITE, settings.nothing),

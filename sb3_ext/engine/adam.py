@@ -7,6 +7,8 @@ from torch import Tensor
 
 from sb3_ext.engine.torch_private import fused_adam_, fused_adamw_, has_step_hooks
 
+ONE = torch.ones(())  # Adding a Python number would make this tensor anew at each step.
+
 
 def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
     if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW) or len(optimizer.param_groups) != 1:
@@ -44,7 +46,7 @@ class AdamState:
     def fused_step(self, gradients: list[Tensor], divisor: Tensor | None = None, failed: Tensor | None = None) -> None:
         """One call of torch's fused kernel on ``gradients / divisor``, which does nothing if ``failed`` is 1."""
         beta1, beta2, eps, weight_decay, decoupled = self.constants()
-        self.counts.add_(1 if failed is None else 1 - failed)
+        self.counts.add_(ONE if failed is None else 1 - failed)
         (fused_adamw_ if decoupled else fused_adam_)(
             self.parameters,
             gradients,

@@ -68,12 +68,18 @@ def build_library(graph: GraphModule, inputs: list[Tensor], path: Path) -> None:
     """Compile ``graph`` with AOTInductor into a library at ``path`` that updates its inputs in place."""
     from torch._inductor import aot_compile, ir, lowering, mkldnn_ir
 
+    # Inductor's own lowerings of oneDNN's product insist on constant weights.
     def lower_linear(*arguments: Any) -> Any:
-        # Inductor's own lowering insists on constant weights.
-        node = mkldnn_ir.LinearUnary.create(*arguments)
-        return ir.TensorBox.create(node)
+        return ir.TensorBox.create(mkldnn_ir.LinearUnary.create(*arguments))
 
-    lowerings = {torch.ops.mkldnn._linear_pointwise.default: lower_linear} if HAS_ONEDNN else {}
+    def lower_linear_then(inputs: Any, other: Any, weight: Any, bias: Any, operation: str) -> Any:
+        product = lower_linear(inputs, weight, bias, "none", [], "")
+        return lowering.lowerings[getattr(torch.ops.aten, operation).Tensor](product, other)
+
+    lowerings: dict[Any, Any] = {}
+    if HAS_ONEDNN:
+        operator = torch.ops.mkldnn._linear_pointwise
+        lowerings = {operator.default: lower_linear, operator.binary: lower_linear_then}
     options = {
         "aot_inductor.output_path": str(path),
         "cpp.threads": torch.get_num_threads(),

@@ -20,7 +20,7 @@ def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
     :param losses: ``[batch]``
     :param weights: ``[batch]``
     """
-    return torch.dot(losses, weights) / losses.shape[0]
+    return torch.dot(losses, weights / losses.shape[0])
 
 
 def select_actions(values: Tensor, actions: Tensor) -> Tensor:

@@ -123,9 +123,9 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
             return self._distribution.draw(latent, self._rng)
         assert isinstance(self._distribution, Gaussian)
         std = self.policy.action_dist.get_std(self.policy.log_std)  # type: ignore[attr-defined]
-        if self._sde_noise is None or self._noise_is_stale(len(self.rollout)):
-            self._sde_noise = self._normal(self.n_envs, *std.shape)
-        noise = state_dependent_noise(latent, std, self._sde_noise)
+        if self._held_noise is None or self._noise_is_stale(len(self.rollout)):
+            self._held_noise = self._normal(self.n_envs, *std.shape)
+        noise = state_dependent_noise(latent, std, self._held_noise)
         return self._distribution.squash(as_array(self.policy.action_net(latent) + noise))
 
     def _rollout_is_complete(self, n_steps: int) -> bool:

@@ -229,5 +229,7 @@ def _gather(pool: np.ndarray, numbers: np.ndarray, slots: np.ndarray, split: int
     frames = np.empty((len(slots), n_frames, pool.shape[1]), np.uint8)
     for row in range(len(slots)):
         for position in range(n_frames):
-            _copy(pool[wanted[row, position]], frames[row, position])
+            number = np.uint64(wanted[row, position])
+            for byte in range(pool.shape[1]):
+                frames[row, position, byte] = pool[number, byte]
     return frames

@@ -70,13 +70,14 @@ def _find(nodes: np.ndarray, starts: np.ndarray, fractions: np.ndarray) -> tuple
     for start in starts[1:]:
         for sample in range(len(indices)):
             first, wanted = np.uint64(start + indices[sample] * FAN_OUT), remaining[sample]
-            chosen, skipped, passed = 0, 0.0, 0.0
+            chosen, skipped, total = 0, 0.0, 0.0
             for child in range(FAN_OUT):
-                mass = nodes[first + np.uint64(child)]
-                reached = (passed <= wanted) & (mass > 0)
-                chosen = child if reached else chosen
-                skipped = passed if reached else skipped
-                passed += mass
+                total += nodes[first + np.uint64(child)]
+                passed = total <= wanted
+                chosen += passed
+                skipped = max(skipped, total * passed)
+            while chosen == FAN_OUT or (chosen > 0 and nodes[first + np.uint64(chosen)] == 0):
+                chosen, skipped = chosen - 1, 0.0  # Rounding has overshot the last child with any mass.
             indices[sample], remaining[sample] = indices[sample] * FAN_OUT + chosen, wanted - skipped
     masses = np.empty(len(indices))
     for sample in range(len(indices)):

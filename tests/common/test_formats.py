@@ -23,7 +23,7 @@ RAINBOW = {
 def test_models():
     rainbow = Rainbow.load(FILES / "rainbow", CountingEnv())
     assert rainbow.num_timesteps == 20 and rainbow.lr_schedule(0.5) == 0.005
-    assert weights(rainbow).abs().sum().item() == pytest.approx(41.81525)
+    assert weights(rainbow).abs().sum().item() == pytest.approx(41.86190)
     assert rainbow.learn(12, reset_num_timesteps=False).policy.optimizer.state_dict()["state"][0]["step"] == 3 + 3
 
     assert PPOPenalty.load(FILES / "ppo_penalty").kl_coef == 0.25

@@ -121,11 +121,12 @@ def test_cnn_policy_takes_small_grids(space, depth):
 
 def test_noise_explores_while_training_and_not_when_deterministic():
     env = RandomEnv(spaces.Discrete(1))
-    model = quick(NoisyDQN, env, learning_starts=0, learning_rate=0)
+    model = quick(NoisyDQN, env, learning_starts=0, learning_rate=0, noisy_sample_freq=10)
     with torch.no_grad():
         model.q_net.q_net[-1].weight.zero_(), model.q_net.q_net[-1].bias.zero_()
     model.learn(200)
     assert model.exploration_rate == 0 and set(map(int, env.actions)) == {0, 1, 2, 3}
+    assert all(len(set(held)) == 1 for held in np.reshape(env.actions, (20, 10)))
     assert len(set(model.predict(np.zeros(50, int))[0])) == 4
     assert len({int(model.predict(0, deterministic=True)[0]) for _ in range(20)}) == 1
 

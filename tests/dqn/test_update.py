@@ -31,6 +31,7 @@ def test_with_all_options_off_the_update_is_sb3s():
         "seed": 0,
         "device": "cpu",
     }
+    shared["policy_kwargs"] = {"net_arch": [64, 64]}
     stock = DQN("MlpPolicy", vec_env(ModularDQN), **shared).learn(40)
     ours = ModularDQN("MlpPolicy", vec_env(ModularDQN), replay_buffer_class=ReplayBuffer, **shared)
     assert torch.equal(weights(ours), weights(stock))

@@ -103,7 +103,8 @@ def test_every_shipped_entry_is_accepted(name):
 
 
 def test_record_video_and_the_plots(zoo, tmp_path):
-    zoo("train", *short("rainbow"), "-n", 300, "--eval-freq", 100, "--eval-episodes", 2)
+    for _ in range(2):  # The Zoo's plot_from_file cannot take a single run.
+        zoo("train", *short("rainbow"), "-n", 300, "--eval-freq", 100, "--eval-episodes", 2)
     zoo(
         "record_video",
         "--algo",

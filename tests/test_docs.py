@@ -1,0 +1,50 @@
+"""The manual's examples run, on small budgets, and its links lead somewhere."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+from stable_baselines3 import DQN
+
+import sb3_ext.compare
+from sb3_ext.common.algorithm import Algorithm
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [
+    pytest.param(code, id=f"{page.stem} {number}", marks=[pytest.mark.slow] if page.stem == "compare" else [])
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+]
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_example(code, tmp_path, monkeypatch):
+    def shorten(kind, limit):
+        learn = kind.learn
+
+        def short_learn(self, steps, *args, **kwargs):
+            return learn(self, min(steps, limit + getattr(self, "learning_starts", 0)), *args, **kwargs)
+
+        monkeypatch.setattr(kind, "learn", short_learn)
+
+    compare = sb3_ext.compare.compare
+    shorten(Algorithm, 20), shorten(DQN, 5000)
+    monkeypatch.setattr(
+        sb3_ext.compare,
+        "compare",
+        lambda study, out: compare(dataclasses.replace(study, seeds=1, timesteps=50, eval_points=1), out),
+    )
+    monkeypatch.chdir(tmp_path)
+    exec(code, {"__name__": "example"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
