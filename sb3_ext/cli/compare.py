@@ -95,7 +95,8 @@ def _parser() -> argparse.ArgumentParser:
         "--variant", nargs="+", action="append", metavar=("LABEL=ALGO", "KEY:VALUE"), help="an algorithm with overrides"
     )
     add("--envs", **many, metavar="ENV", help="Gymnasium ids")
-    add("--seeds", metavar="N", help=f"train with seeds 1 to N (default {Study.seeds})")
+    add("--seeds", metavar="N", help=f"train with N seeds (default {Study.seeds})")
+    add("--first-seed", metavar="N", help=f"the first of them (default {Study.first_seed})")
     add("-n", "--timesteps", **many, metavar="[ENV=]N", help="the budget (default: median of the algorithms' own)")
     add("-params", "--params", **many, metavar="KEY:VALUE", help="hyperparameter overrides for every algorithm")
     add("--env-kwargs", **many, metavar="KEY:VALUE", help="arguments for every env")

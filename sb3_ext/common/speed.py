@@ -7,7 +7,7 @@ from sb3_ext.engine import Step
 # With nothing cached, on one current server core.
 COMPILE_SECONDS = 25.0
 # Eager overhead is paid per operation, and operations grow with the number of weight tensors.
-SECONDS_SAVED_PER_TENSOR = 20e-6
+SECONDS_SAVED_PER_TENSOR = 30e-6
 # Multiplications in a forward pass of the batch, below which a second thread costs more than it saves.
 SMALL_UPDATE = 30_000_000
 

@@ -63,7 +63,8 @@ def _merge_entry(record: Record, entry: Entry) -> None:
     stored = record.entries.get((entry.label, entry.env))
     if stored is not None and any(run[:2] == (entry.label, entry.env) for run in record.curves):
         remedy = "give the new settings a label of their own, or use another folder"
-        _refuse_changes(f"{entry.label} on {entry.env}", stored.hyperparams, entry.hyperparams, remedy)
+        before, now = (one.hyperparams | {"first_seed": one.first_seed} for one in (stored, entry))
+        _refuse_changes(f"{entry.label} on {entry.env}", before, now, remedy)
         entry = replace(stored, seeds=max(stored.seeds, entry.seeds))
     elif stored is not None:
         for run in stored.run_ids:

@@ -55,10 +55,11 @@ class Entry:
     seeds: int
     hyperparams: Settings
     untuned: bool = False
+    first_seed: int = 1
 
     @property
     def run_ids(self) -> list[RunId]:
-        return [RunId(self.label, self.env, seed) for seed in range(1, self.seeds + 1)]
+        return [RunId(self.label, self.env, seed) for seed in range(self.first_seed, self.first_seed + self.seeds)]
 
 
 @dataclass(frozen=True)

@@ -51,11 +51,12 @@ class Study:
 
     :param algos: RL Zoo names, or variants
     :param envs: Gymnasium ids
-    :param seeds: how many; the runs use seeds 1 to ``seeds``
+    :param seeds: how many, counting up from ``first_seed``
     :param timesteps: the budget, for all envs or by env id; by default the median of the algorithms' own budgets
     :param params: hyperparameter overrides for every algorithm
     :param baseline: the label that the others are measured against; by default the first that is not from sb3_ext
     :param gym_packages: modules to import because they register envs
+    :param first_seed: raise it to report on other seeds than were tuned on
     :param eval_points: evenly spaced evaluations after the one at step 0 (20)
     :param eval_episodes: episodes in each evaluation (10)
     :param eval_seed: seed of the first evaluation episode (1,000,000)
@@ -73,6 +74,7 @@ class Study:
     eval_episodes: int | None = None
     eval_seed: int | None = None
     eval_max_steps: int | None = None
+    first_seed: int = 1
 
     def __post_init__(self) -> None:
         self.algos = _as_list(self.algos)
@@ -81,6 +83,7 @@ class Study:
         if not self.variants or not self.envs:
             raise StudyError("a study needs at least one algorithm (algos) and one environment (envs)")
         self.seeds = whole_number("seeds", self.seeds)
+        self.first_seed = whole_number("first_seed", self.first_seed)
         self.params = _overrides("params", self.params)
         for variant in self.variants:
             self._check_envs(f"the settings of {variant.label}", variant.settings or {})

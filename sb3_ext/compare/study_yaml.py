@@ -68,6 +68,7 @@ def repeatable_yaml(record: Record) -> str:
         "envs": list(record.tasks),
         "timesteps": {env: task.timesteps for env, task in record.tasks.items()},
         "seeds": max(entry.seeds for entry in record.entries.values()),
+        "first_seed": min(entry.first_seed for entry in record.entries.values()),
         "baseline": record.baseline,
         "gym_packages": record.gym_packages,
         **{f"eval_{name}": value for name, value in asdict(record.protocol).items()},

@@ -69,10 +69,13 @@ class AdamState:
         """The same step in elementary operations, which the compiler fuses with the rest of the update."""
         beta1, beta2, eps, weight_decay, decoupled = self.constants()
         counts = self.counts.add_(1 - failed).double()
-        step_sizes = (rate / (1 - beta1**counts)).float()
-        corrections = (1 - beta2**counts).rsqrt().float()
-        scale = 1.0 if divisor is None else 1 / divisor
-        healthy = failed == 0
+        scale = torch.ones_like(rate) if divisor is None else 1 / divisor
+        # Joined into one tensor, these are computed once. Apart, the compiler works them out anew for every weight.
+        factors = torch.cat(
+            [(rate / (1 - beta1**counts)).float(), (1 - beta2**counts).rsqrt().float(), scale[None], failed[None]]
+        )
+        step_sizes, corrections = factors[:-2].view(2, -1)
+        scale, healthy = factors[-2], factors[-1] == 0
         tensors = zip(self.parameters, gradients, self.means, self.squares, strict=True)
         for index, (parameter, gradient, mean, square) in enumerate(tensors):
             gradient, decayed = gradient * scale, parameter

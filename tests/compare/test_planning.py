@@ -107,3 +107,10 @@ def test_the_repeat_file_gives_the_same_study(tmp_path):
     again = merged(read_study(path))
     assert again.entries == {key: replace(entry, untuned=False) for key, entry in record.entries.items()}
     assert replace(again, entries={}) == replace(record, entries={})
+
+
+def test_seeds_count_up_from_the_first_which_cannot_move_under_results(record):
+    (entry,) = merged(small_study(seeds=2, first_seed=101)).entries.values()
+    assert [run.seed for run in entry.run_ids] == [101, 102]
+    with pytest.raises(StudyError, match="first_seed was 1, now 101"):
+        merged(small_study(first_seed=101), record)

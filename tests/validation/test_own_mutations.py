@@ -12,7 +12,7 @@ import torch
 from sb3_ext import functional as maths
 from sb3_ext.continuous import base
 from sb3_ext.dqn import backups, heads
-from sb3_ext.engine import polyak_update
+from sb3_ext.engine import TargetNetwork
 from sb3_ext.policy_gradient import distributions
 from sb3_ext.replay import PrioritizedReplayBuffer
 from tests.validation.mutation import is_caught
@@ -61,7 +61,7 @@ MUTATIONS = {
     "PPOPenalty: thresholds off by 2%": (maths.adapt_kl_coef, lambda f, beta, kl, delta: f(beta, kl, 1.02 * delta)),
     "PrioritizedTD3: no importance weights": (maths.weighted_mean, unweighted),
     "PrioritizedTD3: the first critic alone": (base.smallest, lambda f, q_values: f(q_values[:1])),
-    "PrioritizedTD3: 1 − τ for τ": (polyak_update, lambda f, online, target, tau: f(online, target, 1 - tau)),
+    "PrioritizedTD3: 1 − τ for τ": (TargetNetwork.follow, lambda f, target, tau: f(target, 1 - tau)),
     "PrioritizedSAC: no importance weights": (maths.weighted_mean, unweighted),
     "PrioritizedSAC: no tanh correction": (maths.tanh_log_jacobian, lambda f, *a: 0 * f(*a)),
     "SoftQLearning: no log K": (maths.importance_soft_value, lambda f, q, log_q, a: maths.soft_value(q - a * log_q, a)),
