@@ -58,6 +58,7 @@ def jobs() -> Iterator[Job]:
     for name, steps, *algos in tables.COMMANDS:
         for algo in algos:
             yield Job("processes", "zoo_command", (name, algo, steps))
+    yield Job("processes", "checks_cost", ())
     yield Job("processes", "long_run", ())
     yield Job("processes", "atari_memory", ())
 

@@ -5,15 +5,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
-from benchmarks.speed.training import make_env
+from benchmarks.speed.training import make_env, make_model
 from benchmarks.speed.workloads import SB3_DQN, WORKLOADS
+from sb3_ext import PrioritizedDQN, PrioritizedReplayBuffer
+from sb3_ext.common import checked_env
 
 
 def zoo_command(name: str, algo: str, steps: int) -> dict[str, float]:
@@ -31,6 +35,27 @@ def zoo_command(name: str, algo: str, steps: int) -> dict[str, float]:
         return {"seconds": time.perf_counter() - started}
 
 
+def checks_cost() -> dict[str, float]:
+    """The share of the fastest workload's time that its checks take, from stretches with and without them in turn."""
+    model = make_model(WORKLOADS["dqn"], "compiled").learn(2000)
+    checks = [
+        (checked_env, "require_finite"),
+        (model._step, "check"),
+        (model, "_between_steps"),
+        (model, "_follow_changes"),
+    ]
+
+    def seconds(skipped: list[tuple[Any, str]]) -> float:
+        with ExitStack() as patches:
+            for owner, name in skipped:
+                patches.enter_context(mock.patch.object(owner, name, lambda *_: None))
+            started = time.perf_counter()
+            model.learn(1000, reset_num_timesteps=False)
+            return time.perf_counter() - started
+
+    return {"share": float(np.median([1 - seconds(checks) / seconds([]) for _ in range(60)]))}
+
+
 class _Watch(BaseCallback):
     def __init__(self, interval: int) -> None:
         super().__init__()
@@ -44,8 +69,6 @@ class _Watch(BaseCallback):
 
 def long_run() -> dict[str, Any]:
     """Speed and memory over each tenth of a million steps, the first of which fills the buffer."""
-    from sb3_ext import PrioritizedDQN
-
     settings = SB3_DQN | {"buffer_size": 100_000, "n_steps": 3}
     model, watch = (
         PrioritizedDQN("MlpPolicy", make_env(WORKLOADS["dqn_8"]), seed=0, compile=False, **settings),
@@ -58,8 +81,6 @@ def long_run() -> dict[str, Any]:
 
 def atari_memory() -> dict[str, float]:
     """Resident memory for a million stacks of four 84×84 frames, zero-padded, in episodes of 50 steps."""
-    from sb3_ext import PrioritizedReplayBuffer
-
     n_envs, before = 16, psutil.Process().memory_info().rss
     space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     buffer = PrioritizedReplayBuffer(1_000_000, space, spaces.Discrete(6), "cpu", n_envs, n_steps=3)

@@ -101,6 +101,7 @@ def whole_runs(results: Results) -> str:
                 f"{ours:.1f} s, against {stock:.1f} s for `{algos[1]}`",
             ]
         )
+    rows.append(["Share of compiled DQN's time spent on checks", f"{results['checks_cost/1']['share']:.1%}"])
     run = results["long_run/1"]
     rows.append(
         [

@@ -9,6 +9,8 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_ext.engine import NonFiniteError
 
 StepResult = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
+# Up to here, Python adds numbers faster than NumPy gets started.
+FEW_ELEMENTS = 32
 
 
 class CheckedEnv:
@@ -26,6 +28,8 @@ class CheckedEnv:
 
     def step(self, actions: np.ndarray, timestep: int) -> StepResult:
         self._timestep = timestep
+        if actions.dtype.kind == "f":
+            require_finite("action (from a diverged policy, or from action_noise)", actions, timestep)
         if self.normalizer is None:
             return self._checked(self.env.step(actions))
         self.normalizer.venv = self  # type: ignore[assignment]
@@ -50,8 +54,7 @@ class CheckedEnv:
                 if (terminal := infos[index].get("terminal_observation")) is not None:
                     require_finite("last observation", terminal, self._timestep, index)
                     self.raw_terminal_observations[index] = terminal
-        if not math.isfinite(sum(rewards.tolist())):
-            require_finite("reward", rewards, self._timestep)
+        require_finite("reward", rewards, self._timestep)
         require_finite("observation", observations, self._timestep)
         return result
 
@@ -63,8 +66,11 @@ def require_finite(what: str, values: Any, timestep: int, env_index: int | None 
             require_finite(f"{what}[{key!r}]", part, timestep, env_index)
         return
     array = np.asarray(values)
-    # A dot product is the quickest way to meet every element. Where it merely overflows, the search finds nothing.
-    if array.dtype.kind != "f" or math.isfinite(np.vdot(array, array)) or np.isfinite(array).all():
+    if array.dtype.kind != "f":
+        return
+    # One sum meets every element. Where it merely overflows, the search finds nothing.
+    total = sum(array.ravel().tolist()) if array.size <= FEW_ELEMENTS else np.vdot(array, array)
+    if math.isfinite(total) or np.isfinite(array).all():
         return
     position = tuple(np.argwhere(~np.isfinite(array))[0])
     raise NonFiniteError(

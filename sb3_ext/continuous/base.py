@@ -12,7 +12,6 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor
 
 from sb3_ext.common.acting import as_array, as_env_actions, as_tensors
-from sb3_ext.common.checked_env import require_finite
 from sb3_ext.common.off_policy import OffPolicy
 from sb3_ext.common.replay_algorithm import Batch
 from sb3_ext.engine import Descent
@@ -67,7 +66,6 @@ class ContinuousControl(OffPolicy):
             actions = as_array(self._exploring_actions(as_tensors(self._last_obs, self.device)))
         if action_noise is not None:
             noise = action_noise()
-            require_finite("action noise", np.atleast_2d(noise), self.num_timesteps)
             actions = np.clip((actions.reshape(-1, *self.action_space.shape) + noise).reshape(actions.shape), -1, 1)
         return as_env_actions(actions, self.action_space, scaled=True), actions
 

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_ext import ModularDQN, NonFiniteError
+from sb3_ext import ModularDQN, NonFiniteError, PPOPenalty, PrioritizedTD3
 from tests.helpers import ALL, DISTINCT, Calling, RandomEnv, action_space_for, box, each, quick, weights
 
 
@@ -88,3 +88,15 @@ def test_a_non_finite_loss_stops_with_the_last_finite_weights(algorithm, optimiz
         parameter for descent in model._step.descents for parameter in descent.optimizer.param_groups[0]["params"]
     ]
     assert all(parameter.isfinite().all() for parameter in trained) and weights(model).isfinite().all()
+
+
+@each([PrioritizedTD3, PPOPenalty])
+def test_a_diverged_policy_sends_no_nan_to_the_env(algorithm):
+    env = RandomEnv(action_space=box(2))
+    model = quick(algorithm, env, **{"learning_starts": 0} if algorithm is PrioritizedTD3 else {})
+    with torch.no_grad():
+        for parameter in model.policy.parameters():
+            parameter.fill_(np.nan)
+    with pytest.raises(NonFiniteError, match="action .from a diverged policy"):
+        model.learn(10)
+    assert not env.actions
