@@ -39,6 +39,7 @@ def checks_cost() -> dict[str, float]:
     """The share of the fastest workload's time that its checks take, from stretches with and without them in turn."""
     model = make_model(WORKLOADS["dqn"], "compiled").learn(2000)
     checks = [
+        (checked_env, "surely_finite"),
         (checked_env, "require_finite"),
         (model._step, "check"),
         (model, "_between_steps"),
@@ -48,7 +49,7 @@ def checks_cost() -> dict[str, float]:
     def seconds(skipped: list[tuple[Any, str]]) -> float:
         with ExitStack() as patches:
             for owner, name in skipped:
-                patches.enter_context(mock.patch.object(owner, name, lambda *_: None))
+                patches.enter_context(mock.patch.object(owner, name, lambda *_: True))
             started = time.perf_counter()
             model.learn(1000, reset_num_timesteps=False)
             return time.perf_counter() - started

@@ -54,9 +54,16 @@ class CheckedEnv:
                 if (terminal := infos[index].get("terminal_observation")) is not None:
                     require_finite("last observation", terminal, self._timestep, index)
                     self.raw_terminal_observations[index] = terminal
-        require_finite("reward", rewards, self._timestep)
-        require_finite("observation", observations, self._timestep)
+        if not surely_finite(rewards, observations):
+            require_finite("reward", rewards, self._timestep)
+            require_finite("observation", observations, self._timestep)
         return result
+
+
+def surely_finite(rewards: np.ndarray, observations: Any) -> bool:
+    """A quick yes for the few numbers of a small task, where a step is too short to afford more."""
+    few = type(observations) is np.ndarray and observations.size <= FEW_ELEMENTS
+    return few and math.isfinite(sum(observations.ravel().tolist(), sum(rewards.tolist())))
 
 
 def require_finite(what: str, values: Any, timestep: int, env_index: int | None = None) -> None:
@@ -68,9 +75,8 @@ def require_finite(what: str, values: Any, timestep: int, env_index: int | None 
     array = np.asarray(values)
     if array.dtype.kind != "f":
         return
-    # One sum meets every element. Where it merely overflows, the search finds nothing.
-    total = sum(array.ravel().tolist()) if array.size <= FEW_ELEMENTS else np.vdot(array, array)
-    if math.isfinite(total) or np.isfinite(array).all():
+    # A dot product is the quickest way to meet every element. If it merely overflows, the search finds nothing.
+    if math.isfinite(np.vdot(array, array)) or np.isfinite(array).all():
         return
     position = tuple(np.argwhere(~np.isfinite(array))[0])
     raise NonFiniteError(

@@ -38,14 +38,7 @@ def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
         inputs.is_cpu and inputs.dtype is torch.float32 and inputs.dim() > 1 and not torch.is_autocast_enabled("cpu")
     )
     exporting = torch.jit.is_tracing() or torch.compiler.is_compiling()
-    # Asked for bfloat16, torch's own product goes to oneDNN and rounds, which this one would not.
-    lowered = hasattr(torch.backends.mkldnn, "matmul") and torch.backends.mkldnn.matmul.fp32_precision == "bf16"
-    return (
-        HAS_ONEDNN
-        and plain
-        and not (exporting or lowered)
-        and min(*weight.shape, inputs.numel() // weight.shape[1]) >= 16
-    )
+    return HAS_ONEDNN and plain and not exporting and min(*weight.shape, inputs.numel() // weight.shape[1]) >= 16
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

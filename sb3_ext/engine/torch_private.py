@@ -19,8 +19,16 @@ fused_adamw_ = torch._fused_adamw_
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
+def _wants_bfloat16() -> bool:
+    asked = hasattr(torch.backends.mkldnn, "matmul") and torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+    return asked and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``F.linear`` through oneDNN, with no gradient."""
+    if _wants_bfloat16():  # torch's own switch takes effect only on CPUs with AMX, so the rounding is done here.
+        product = torch.ops.mkldnn._linear_pointwise.default(inputs.bfloat16(), weight.bfloat16(), None, "none", [], "")
+        return product.float() if bias is None else product + bias
     return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
 
 

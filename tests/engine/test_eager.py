@@ -115,3 +115,18 @@ def test_light_convolutions_give_the_same_features_and_gradients():
         (net(images), torch.autograd.grad(net(images).square().sum(), list(net.parameters()))) for net in (light, plain)
     ]
     assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.skipif(
+    not (hasattr(torch.backends.mkldnn, "matmul") and torch.backends.cpu.get_cpu_capability() == "AVX512"),
+    reason="needs torch 2.9 and bfloat16 kernels",
+)
+def test_large_products_are_rounded_only_on_request():
+    network, inputs = nn.Sequential(nn.Linear(200, 150)), torch.randn(90, 200)
+    lighten(network)
+    exact = network(inputs)
+    torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+    try:
+        assert 1e-4 < (network(inputs) - exact).abs().max() < 0.05
+    finally:
+        torch.backends.mkldnn.matmul.fp32_precision = "none"
