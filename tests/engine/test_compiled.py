@@ -222,7 +222,7 @@ def test_compiled_code_agrees_on_large_products(algorithm):
     # With this many actions, SAC's two output layers are large products whose gradients are added.
     env = {"action_space": box(100)} if algorithm is PrioritizedSAC else {}
     policy_kwargs = {"net_arch": [200, 150], "activation_fn": torch.nn.Tanh, "optimizer_kwargs": {"eps": 0.1}}
-    assert_compiled_agrees(algorithm, env, steps=24, batch_size=160, policy_kwargs=policy_kwargs)
+    assert_compiled_agrees(algorithm, env, steps=40, batch_size=160, policy_kwargs=policy_kwargs)
 
 
 @pytest.mark.slow
