@@ -63,7 +63,9 @@ def _request(study: Study, variant: Variant, env: str) -> Request:
     for overrides in (study.params, variant.params):
         env_kwargs = hyperparams.get("env_kwargs", {}) | overrides.get("env_kwargs", {})
         hyperparams |= overrides | ({"env_kwargs": env_kwargs} if env_kwargs else {})
-    entry = Entry(variant.label, variant.algo, env, study.seeds, dict(sorted(hyperparams.items())), untuned, study.first_seed)
+    entry = Entry(
+        variant.label, variant.algo, env, study.seeds, dict(sorted(hyperparams.items())), untuned, study.first_seed
+    )
     return Request(entry, own_timesteps and int(own_timesteps))
 
 

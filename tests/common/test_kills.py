@@ -83,6 +83,6 @@ def test_sigterm_writes_a_checkpoint_and_ends_the_process(tmp_path):
 
 @pytest.mark.slow
 def test_a_run_finishes_when_its_checkpoints_outgrow_the_disk(tmp_path):
-    process = start(Rainbow, tmp_path, largest_file=150_000)
+    process = start(Rainbow, tmp_path, largest_file=90_000)
     process.join()
     assert process.exitcode == 0 and 0 < newest(Rainbow, tmp_path) < STEPS

@@ -32,7 +32,8 @@ def test_learns_to_prefer_larger_actions_which_pay_more(algorithm, kind):
     observations = np.random.default_rng(0).uniform(-1, 1, (2000, 3)).astype(np.float32)
     model = model_for(algorithm, kind, learning_rate=0.01, gamma=0, ent_coef=0)
     before = model.predict(observations)[0]
-    after = model.learn(800, log_interval=None).predict(observations)[0]
+    steps = 2000 if algorithm is QActorCritic else 800  # Its critic must learn first.
+    after = model.learn(steps, log_interval=None).predict(observations)[0]
     assert after.mean() > before.mean() + 0.3 * before.std(0).mean()
 
 
