@@ -14,8 +14,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_ext import PrioritizedSAC, SoftQLearning
 from sb3_ext.envs.multi_goal import GOAL_RADIUS, GOALS
 
-ENV, STEPS, EPISODES, SEEDS = "sb3_ext/MultiGoal-v0", 12_000, 400, (31, 32, 33)
-SETTINGS = {"ent_coef": 10.0, "learning_rate": "lin_1e-3", "batch_size": 64, "tau": 0.01, "learning_starts": 1000}
+ENV, STEPS, EPISODES, SEEDS = "sb3_ext/MultiGoal-v0", 15_000, 400, (31, 32, 33)
+SETTINGS = {"ent_coef": 10.0, "learning_rate": "lin_3e-3", "batch_size": 64, "tau": 0.03, "learning_starts": 5000}
 SETTINGS["policy_kwargs"] = {"net_arch": [128, 128]}
 # With prioritized replay off, PrioritizedSAC's update is SB3's SAC.
 ALGORITHMS = {"SoftQLearning": SoftQLearning, "SAC": PrioritizedSAC}

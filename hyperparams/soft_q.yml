@@ -9,7 +9,8 @@ Pendulum-v1:
 
 sb3_ext/MultiGoal-v0:
   policy: MlpPolicy
-  n_timesteps: 12_000
+  n_timesteps: 15_000
   ent_coef: 10.0
-  learning_rate: lin_1e-3
-  learning_starts: 1000
+  learning_rate: lin_3e-3
+  tau: 0.03
+  learning_starts: 5000

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -22,10 +23,11 @@ LOOPBACK_ONLY = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address",
 @pytest.fixture
 def cluster(tmp_path):
     """A scheduler and two workers, each in a folder of its own. Yields the address and the workers."""
-    processes = []
+    # Not under tmp_path, which can be too long for the Unix sockets that go into TMPDIR.
+    processes, homes = [], tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 
     def start(*arguments):
-        (home := tmp_path / f"process-{len(processes)}").mkdir()
+        (home := Path(homes.name, str(len(processes)))).mkdir()
         command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK_ONLY]
         environment = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(home)}
         processes.append(subprocess.Popen(command, cwd=home, env=environment, start_new_session=True))
@@ -44,6 +46,7 @@ def cluster(tmp_path):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+        homes.cleanup()
 
 
 @pytest.mark.slow
