@@ -100,7 +100,8 @@ class OffPolicy(ReplayAlgorithm):
         is_watched = type(callback) is not ConvertCallback or callback.callback is not None
         callback.on_rollout_start()
         while self._collected[counted] < train_freq.frequency:
-            self._between_steps()
+            if self._call is not None:
+                self._between_steps()
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             new_obs, rewards, dones, infos = self._checked_env.step(actions, self.num_timesteps + env.num_envs)
             self.num_timesteps += env.num_envs

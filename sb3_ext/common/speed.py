@@ -9,7 +9,7 @@ COMPILE_SECONDS = 25.0
 # Eager overhead is paid per operation, and operations grow with the number of weight tensors.
 SECONDS_SAVED_PER_TENSOR = 30e-6
 # Weights times rows, below which a second thread costs more than it saves.
-SMALL_EAGER_UPDATE, SMALL_COMPILED_UPDATE = 120_000_000, 8_000_000
+SMALL_EAGER_UPDATE, SMALL_COMPILED_UPDATE = 120_000_000, 15_000_000
 
 
 def compiling_pays(step: Step, updates: float) -> bool:

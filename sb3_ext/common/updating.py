@@ -58,9 +58,9 @@ class Updating(Predicting):
         return self._networks(self)
 
     def _follow_changes(self) -> None:
-        for name, value in self._fixed_values.items():
-            if getattr(self, name) != value:
-                raise ValueError(f"{name} cannot change once the model is built. It was {value!r}.")
+        if not self._fixed_values.items() <= vars(self).items():
+            name = next(name for name, value in self._fixed_values.items() if getattr(self, name) != value)
+            raise ValueError(f"{name} cannot change once the model is built. It was {self._fixed_values[name]!r}.")
         if self._wiring() != self._wired_for:
             self._check_settings()
             mode, self._step = self._step.mode, self._wire()
