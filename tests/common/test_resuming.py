@@ -64,12 +64,11 @@ class Repeating(CountingEnv):
 
 
 @each(ALL)
-def test_a_run_resumed_between_episodes_ends_with_the_same_weights(algorithm, tmp_path, monkeypatch):
+def test_a_run_resumed_between_episodes_ends_with_the_same_weights(algorithm, tmp_path):
     # Resuming draws one number to seed the envs, so the unbroken run draws it too.
     def draw_a_seed(model):
         if model.num_timesteps == 35:
-            between_steps = model._between_steps
-            model._between_steps = lambda: (model._rng.integers(2**31), setattr(model, "_between_steps", between_steps))
+            model._rng.integers(2**31)
 
     def make(**kwargs):
         bounded = {"v_min": -300, "v_max": 300} if issubclass(algorithm, ModularDQN) else {}
