@@ -36,7 +36,7 @@ def parse_settings(pairs: Iterable[str]) -> Settings:
         key, text = match[1], match[2].strip()
         try:
             settings[key] = _literal(ast.parse(text, mode="eval").body)
-        except (SyntaxError, ValueError):
+        except (SyntaxError, TypeError, ValueError):
             # RL Zoo itself gives meaning to strings such as "lin_1e-3" and "dict(activation_fn=nn.ReLU)".
             settings[key] = _WORDS.get(text.lower(), text)
     return settings

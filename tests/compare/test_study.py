@@ -73,6 +73,7 @@ def test_a_faulty_file_is_refused_with_the_cause(tmp_path, text, message):
         ("None", None),
         ("dict(net_arch=dict(pi=[8], vf=[4]))", {"net_arch": {"pi": [8], "vf": [4]}}),
         ("dict(activation_fn=nn.ReLU)", "dict(activation_fn=nn.ReLU)"),
+        ("{{'net_arch': [8]}}", "{{'net_arch': [8]}}"),
     ],
 )
 def test_values_on_the_command_line(text, value):
