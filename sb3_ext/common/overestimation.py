@@ -135,11 +135,10 @@ def _decide_discrete(model: Any, inputs: Any) -> Decision:
     alpha = model.temperature
     log_policy = boltzmann_log_policy(q_values, alpha)
     index = int(torch.multinomial(log_policy.exp(), 1))
+    entropy_bonus = -alpha * float(log_policy[index])
     shaping = munchausen_bonus(log_policy[index], alpha, model.munchausen_scale, model.munchausen_clip)
     action = np.array([index + model.action_space.start])
-    return Decision(
-        action, float(q_values[index]), -alpha * float(log_policy[index]), model.munchausen * float(shaping)
-    )
+    return Decision(action, float(q_values[index]), entropy_bonus, model.munchausen * float(shaping))
 
 
 def _decide_continuous(model: Any, inputs: Any) -> Decision:

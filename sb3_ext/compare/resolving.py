@@ -30,9 +30,8 @@ def resolve(study: Study) -> list[Request]:
             importlib.import_module(package)
         except (ImportError, TypeError) as error:
             raise StudyError(f"cannot import {package!r} of gym_packages, which takes module names: {error}") from None
-    unknown = [
-        unknown_name("algorithm", variant.algo, ALGOS) for variant in study.variants if variant.algo not in ALGOS
-    ]
+    algos = [variant.algo for variant in study.variants]
+    unknown = [unknown_name("algorithm", algo, ALGOS) for algo in algos if algo not in ALGOS]
     unknown += [unknown_name("environment", env, gym.registry) for env in study.envs if env not in gym.registry]
     if unknown:
         raise StudyError("\n".join(map(str, unknown)))
@@ -63,9 +62,8 @@ def _request(study: Study, variant: Variant, env: str) -> Request:
     for overrides in (study.params, variant.params):
         env_kwargs = hyperparams.get("env_kwargs", {}) | overrides.get("env_kwargs", {})
         hyperparams |= overrides | ({"env_kwargs": env_kwargs} if env_kwargs else {})
-    entry = Entry(
-        variant.label, variant.algo, env, study.seeds, dict(sorted(hyperparams.items())), untuned, study.first_seed
-    )
+    hyperparams = dict(sorted(hyperparams.items()))
+    entry = Entry(variant.label, variant.algo, env, study.seeds, hyperparams, untuned, study.first_seed)
     return Request(entry, own_timesteps and int(own_timesteps))
 
 

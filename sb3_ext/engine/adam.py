@@ -70,10 +70,9 @@ class AdamState:
         beta1, beta2, eps, weight_decay, decoupled = self.constants()
         counts = self.counts.add_(1 - failed).double()
         scale = torch.ones_like(rate) if divisor is None else 1 / divisor
+        step_sizes, corrections = (rate / (1 - beta1**counts)).float(), (1 - beta2**counts).rsqrt().float()
         # Joined into one tensor, these are computed once. Apart, the compiler works them out anew for every weight.
-        factors = torch.cat(
-            [(rate / (1 - beta1**counts)).float(), (1 - beta2**counts).rsqrt().float(), scale[None], failed[None]]
-        )
+        factors = torch.cat([step_sizes, corrections, scale[None], failed[None]])
         step_sizes, corrections = factors[:-2].view(2, -1)
         scale, healthy = factors[-2], factors[-1] == 0
         tensors = zip(self.parameters, gradients, self.means, self.squares, strict=True)

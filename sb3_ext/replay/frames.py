@@ -28,7 +28,10 @@ class Stacking(NamedTuple):
 def find_stacking(observations: np.ndarray, next_observations: np.ndarray) -> Stacking:
     """The finest split under which each next observation is its predecessor shifted by one frame."""
     n_envs, *shape = observations.shape
-    for outer, length in ((1, shape[0]), (math.prod(shape[:-1]), shape[-1])) if shape else ():
+    if not shape:
+        return Stacking(1, 1)
+    first_axis, last_axis = (1, shape[0]), (math.prod(shape[:-1]), shape[-1])
+    for outer, length in (first_axis, last_axis):
         for frames in range(min(length, observations[0].nbytes // MIN_FRAME_BYTES), 1, -1):
             if length % frames == 0:
                 old, new = (array.reshape(n_envs, outer, frames, -1) for array in (observations, next_observations))
@@ -127,9 +130,8 @@ class FrameStore:
     def _as_frames(self, observations: np.ndarray, n_envs: int) -> np.ndarray:
         outer, frames = self.stacking
         observations = np.asarray(observations, self.dtype)
-        if observations.size != n_envs * self._size or (
-            self._size > 1 and observations.shape[-len(self.shape) :] != self.shape
-        ):
+        misshapen = self._size > 1 and observations.shape[-len(self.shape) :] != self.shape
+        if misshapen or observations.size != n_envs * self._size:
             raise ValueError(
                 f"Expected {n_envs} observations of shape {self.shape}, not an array of {observations.shape}."
             )

@@ -30,9 +30,8 @@ class Check(ABC):
         try:
             return self._judge()
         except Exception as error:
-            return self._result(
-                Verdict.FAIL, math.nan, f"{type(error).__name__}: {error}", trace=traceback.format_exc()
-            )
+            detail = f"{type(error).__name__}: {error}"
+            return self._result(Verdict.FAIL, math.nan, detail, trace=traceback.format_exc())
 
     @abstractmethod
     def _judge(self) -> Result: ...
@@ -91,9 +90,8 @@ class Trial:
 
     def including(self, observed: Mapping[str, ArrayLike], expected: Mapping[str, ArrayLike]) -> "Trial":
         """The same trial with more quantities to compare."""
-        return Trial(
-            {**self.observed, **observed}, lambda allowed: {**self.expected(allowed), **expected}, self.figures
-        )
+        all_observed = {**self.observed, **observed}
+        return Trial(all_observed, lambda allowed: {**self.expected(allowed), **expected}, self.figures)
 
     def errors(self, allowed: Allowed) -> dict[str, float]:
         expected = self.expected(allowed)

@@ -1,6 +1,6 @@
 """What a check found."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
 
@@ -44,5 +44,5 @@ class Result:
     error: float | None
     tolerance: float
     detail: str = ""
-    differences: tuple[Difference, ...] = field(default=())
+    differences: tuple[Difference, ...] = ()
     traceback: str = ""

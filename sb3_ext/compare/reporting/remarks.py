@@ -19,10 +19,8 @@ def verdict(contenders: list[Scores]) -> str:
     name = leader.entry.label
     if leader.failed:
         return f"No winner can be named: {name} leads, but {leader.failed} of its runs failed."
-    close = [
-        other.entry.label for other in contenders if other is not leader and not beats(leader.finals, other.finals)
-    ]
-    if close:
+    others = [scores for scores in contenders if scores is not leader]
+    if close := [other.entry.label for other in others if not beats(leader.finals, other.finals)]:
         return f"No winner can be named: these seeds do not set {name} apart from {', '.join(close)}."
     return f"{name} wins: its final return is above that of every other algorithm (each p < {SIGNIFICANCE})."
 
@@ -44,7 +42,6 @@ def caveats(record: Record) -> list[str]:
     machines = [curve.machine for curve in record.curves.values()]
     for key in machines[0] if machines else ():
         if len(values := {str(machine.get(key)) for machine in machines}) > 1:
-            notes.append(
-                f"The runs differ in {key} ({' / '.join(sorted(values))}), which can affect times and returns."
-            )
+            listed = " / ".join(sorted(values))
+            notes.append(f"The runs differ in {key} ({listed}), which can affect times and returns.")
     return notes

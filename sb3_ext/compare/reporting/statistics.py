@@ -41,9 +41,8 @@ def probability_of_improvement(samples: Sequence[np.ndarray], baselines: Sequenc
 
     def statistic(*resampled: np.ndarray, axis: int) -> np.ndarray:
         pairs = zip(resampled[: len(samples)], resampled[len(samples) :], strict=True)
-        return np.mean(
-            [_rank_test(x, y, axis, "asymptotic").statistic / (x.shape[axis] * y.shape[axis]) for x, y in pairs], axis=0
-        )
+        by_env = [_rank_test(x, y, axis, "asymptotic").statistic / (x.shape[axis] * y.shape[axis]) for x, y in pairs]
+        return np.mean(by_env, axis=0)
 
     return _bootstrap(statistic, [*samples, *baselines])
 

@@ -68,16 +68,11 @@ def _overall(record: Record, envs: list[EnvSummary]) -> dict[str, Overall]:
     complete = [label for label in record.labels if all(label in env.finished for env in envs)]
     finals = {label: [_normalised_finals(env, label) for env in envs] for label in complete}
     baseline = finals.get(record.baseline)
-    return {
-        label: Overall(
-            n=sum(map(len, own)),
-            iqm=statistics.interquartile_mean(own),
-            improvement=statistics.probability_of_improvement(own, baseline)
-            if baseline and own is not baseline
-            else None,
-        )
-        for label, own in finals.items()
-    }
+    overall = {}
+    for label, own in finals.items():
+        improvement = statistics.probability_of_improvement(own, baseline) if baseline and own is not baseline else None
+        overall[label] = Overall(sum(map(len, own)), statistics.interquartile_mean(own), improvement)
+    return overall
 
 
 def _normalised_finals(env: EnvSummary, label: str) -> np.ndarray:

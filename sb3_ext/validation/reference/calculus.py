@@ -40,9 +40,8 @@ def gradient(function: Callable[[Weights], Any], weights: Weights, *prefixes: st
 
 def square_grid(nodes: Array, masses: Array) -> tuple[Array, Array]:
     """A quadrature rule for means in two dimensions: points ``[points, 1, 2]``, and masses that sum to 1."""
-    return np.stack(np.meshgrid(nodes, nodes), axis=-1).reshape(-1, 1, 2), np.outer(
-        masses, masses
-    ).ravel() / masses.sum() ** 2
+    points = np.stack(np.meshgrid(nodes, nodes), axis=-1).reshape(-1, 1, 2)
+    return points, np.outer(masses, masses).ravel() / masses.sum() ** 2
 
 
 def descend(weights: Weights, slopes: Weights, rate: float) -> Weights:
@@ -57,9 +56,8 @@ def shorten(slopes: Weights, limit: float) -> Weights:
 
 def polyak(weights: Weights, network: str, tau: float) -> Weights:
     """θ̄ ← (1 − τ)θ̄ + τθ, for the network called ``{network}_target``."""
-    targets = {
-        name: name.replace(network, f"{network}_target", 1) for name in weights if name.startswith(f"{network}.")
-    }
+    online = [name for name in weights if name.startswith(f"{network}.")]
+    targets = {name: name.replace(network, f"{network}_target", 1) for name in online}
     return weights | {target: (1 - tau) * weights[target] + tau * weights[name] for name, target in targets.items()}
 
 

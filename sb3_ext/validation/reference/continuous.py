@@ -20,9 +20,11 @@ def priorities(weights: Weights, batch: Batch, next_values: Array) -> Array:
 
 def critic_gradient(weights: Weights, batch: Batch, next_values: Array, importance: Array | float) -> Weights:
     """∇ Σᵢ E[w·½δᵢ²]"""
-    return gradient(
-        lambda w: np.mean(importance * td_errors(w, batch, next_values) ** 2 / 2, 1).sum(), weights, "critic."
-    )
+
+    def loss(weights: Weights) -> float:
+        return np.mean(importance * td_errors(weights, batch, next_values) ** 2 / 2, axis=1).sum()
+
+    return gradient(loss, weights, "critic.")
 
 
 def deterministic_actions(weights: Weights, name: str, observations: Array) -> Array:

@@ -56,10 +56,9 @@ class MDP:
         payoffs = np.sum(policy * self.rewards, axis=1) + bonus
         return self.rewards + self.discounted_future(policy, self.gamma * self.transitions) @ payoffs
 
-    def summed_values(self, policy: Array, bonus: Array | float = 0.0) -> Array:
+    def summed_values(self, policy: Array) -> Array:
         """V^π by its definition."""
-        payoffs = np.sum(policy * self.rewards, axis=1) + bonus
-        return self.discounted_future(policy, np.eye(len(self.start))) @ payoffs
+        return self.discounted_future(policy, np.eye(len(self.start))) @ np.sum(policy * self.rewards, axis=1)
 
     def deterministic_policies(self) -> Iterator[Array]:
         states, actions = self.rewards.shape
@@ -93,5 +92,6 @@ def total_variation(first: Array, second: Array) -> Array:
 
 def variance(samples: Array, probabilities: Array) -> float:
     """Of a scalar, or summed over the components of a vector."""
-    centred = samples.reshape(len(samples), -1) - probabilities @ samples.reshape(len(samples), -1)
+    vectors = samples.reshape(len(samples), -1)
+    centred = vectors - probabilities @ vectors
     return float(probabilities @ np.sum(centred**2, axis=1))

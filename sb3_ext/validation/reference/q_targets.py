@@ -49,10 +49,9 @@ class Backup:
 
         if self.target.head != "categorical":
             return np.sum(policy[..., None] * backed_up(outputs), axis=1)
-        positions, masses = backed_up(self.target.atoms), policy[..., None] * softmax(outputs)
-        return action_values.project(
-            positions.reshape(len(policy), -1), masses.reshape(len(policy), -1), self.online.atoms
-        )
+        positions = backed_up(self.target.atoms).reshape(len(policy), -1)
+        masses = (policy[..., None] * softmax(outputs)).reshape(len(policy), -1)
+        return action_values.project(positions, masses, self.online.atoms)
 
     def _next_policy(self, q_values: Array) -> tuple[Array, Array]:
         """The weight of each next action, and its entropy bonus."""

@@ -75,9 +75,8 @@ def ppo(seed: int, space: SpaceFactory = task.discrete, discounted: bool = False
         def objective(weights: Weights) -> Array:
             return clipped_surrogate(rollout.ratios(weights), advantages, EPSILON)
 
-        return descend(
-            update.before, joint_gradient(rollout, update.before, objective, settings, allowed), LEARNING_RATE
-        )
+        slopes = joint_gradient(rollout, update.before, objective, settings, allowed)
+        return descend(update.before, slopes, LEARNING_RATE)
 
     return update.trial(reference)
 

@@ -47,9 +47,8 @@ class Update:
 
     def trial(self, reference: Callable[[Allowed], Weights], **figures: float) -> Trial:
         """:param reference: the weights that the update should have left"""
-        return Trial(
-            changes(self.before, self.after), lambda allowed: changes(self.before, reference(allowed)), figures
-        )
+        observed = changes(self.before, self.after)
+        return Trial(observed, lambda allowed: changes(self.before, reference(allowed)), figures)
 
 
 class Bench:
@@ -66,11 +65,7 @@ class Bench:
         policy = {name: value for name, value in policy.items() if value is not None}
         if issubclass(algorithm, Algorithm):
             settings["compile"] = False
-        self.settings: dict[str, Any] = {
-            "gamma": GAMMA,
-            "learning_rate": LEARNING_RATE,
-            "policy_kwargs": policy,
-        } | settings
+        self.settings = {"gamma": GAMMA, "learning_rate": LEARNING_RATE, "policy_kwargs": policy, **settings}
         self.model = algorithm("MlpPolicy", env, seed=seed, device="cpu", **self.settings)
         self.model.set_logger(Logger(folder=None, output_formats=[]))
         #: What an update may change, by name.

@@ -115,9 +115,8 @@ def modular_dqn(seed: int, algorithm: Any, options: Options, **passed: Any) -> T
 
     def reference(allowed: Allowed) -> Weights:
         def loss(weights: Weights) -> float:
-            return (
-                importance * q_targets.losses(backup.online, weights, batch, targets, departures.HUBER in allowed)
-            ).mean()
+            losses = q_targets.losses(backup.online, weights, batch, targets, departures.HUBER in allowed)
+            return (importance * losses).mean()
 
         limit = options.max_grad_norm if departures.GRADIENT_CLIPPING in allowed else math.inf
         slopes = shorten(gradient(loss, before, "q_net."), limit)

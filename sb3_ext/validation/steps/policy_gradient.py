@@ -113,11 +113,12 @@ def ppo_penalty(
 
     def reference(allowed: Allowed) -> Weights:
         advantages, weights = rollout.advantages(settings["gae_lambda"], allowed, discounted), rollout.old_weights
+
+        def objective(weights: Weights) -> Array:
+            return rollout.ratios(weights) * advantages - BETA * kl(weights)
+
         for _ in range(settings["n_epochs"]):
-            slopes = joint_gradient(
-                rollout, weights, lambda w: rollout.ratios(w) * advantages - BETA * kl(w), settings, allowed
-            )
-            weights = descend(weights, slopes, LEARNING_RATE)
+            weights = descend(weights, joint_gradient(rollout, weights, objective, settings, allowed), LEARNING_RATE)
         return weights
 
     target = bench.model.kl_target = float(kl(reference(frozenset())).mean() / kl_over_target)

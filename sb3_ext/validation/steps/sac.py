@@ -111,11 +111,9 @@ def sampled_value(seed: int) -> Trial:
     batch = continuous_batch(bench, np.arange(N_STEPS), n_steps=1)
     frequencies = np.bincount(update.rows, minlength=N_STEPS) * N_STEPS / len(update.rows)
 
-    soft_values = SoftActorCritic(frozenset()).soft_values
-    next_values = QUADRATURE_MASSES @ soft_values(
-        update.before, "critic_target", batch.next_observations, QUADRATURE_NOISE
-    )
-    slopes = continuous.critic_gradient(update.before, batch, next_values, frequencies)
+    algorithm = SoftActorCritic(frozenset())
+    at_nodes = algorithm.soft_values(update.before, "critic_target", batch.next_observations, QUADRATURE_NOISE)
+    slopes = continuous.critic_gradient(update.before, batch, QUADRATURE_MASSES @ at_nodes, frequencies)
     observed = flatten({name: update.after[name] - update.before[name] for name in slopes})
     return Trial({"critic": observed}, lambda _: {"critic": -LEARNING_RATE * flatten(slopes)})
 
@@ -143,11 +141,5 @@ CHECKS = (
         SAC_DEFAULTS,
     ),
     StepCheck("SAC", "sac.pi", "one action saturated", partial(sac, saturated=True), (departures.TANH_EPSILON,)),
-    StepCheck(
-        "SAC",
-        "sac.q",
-        INTERVAL,
-        target_interval,
-        (departures.IGNORED_TARGET_INTERVAL,),
-    ),
+    StepCheck("SAC", "sac.q", INTERVAL, target_interval, (departures.IGNORED_TARGET_INTERVAL,)),
 )

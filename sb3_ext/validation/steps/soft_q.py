@@ -47,9 +47,11 @@ def sampler_gradient(weights: Weights, observations: Array, noise: Array) -> Wei
     fixed = particles(weights, observations, fixed_noise)
     scores = np.moveaxis(derivative(lambda shift: log_density(fixed + shift), np.zeros(fixed.shape[-1])), 0, -1)
     direction = stein.stein_direction(particles(weights, observations, moving_noise), fixed, scores)
-    return gradient(
-        lambda w: (particles(w, observations, moving_noise) * direction).sum(-1).mean(), weights, "sampler."
-    )
+
+    def objective(weights: Weights) -> float:
+        return (particles(weights, observations, moving_noise) * direction).sum(axis=-1).mean()
+
+    return gradient(objective, weights, "sampler.")
 
 
 def soft_q_bench(seed: int, n_critics: int = 1, **settings: Any) -> Bench:

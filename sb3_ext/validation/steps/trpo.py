@@ -63,10 +63,8 @@ class TrustRegion:
             kl = new.kl(old) if departures.REVERSED_KL in allowed else old.kl(new)
             return kl.mean() / divisor < radius and (rollout.ratios(self.moved(step)) - 1) @ advantages > 0
 
-        step = natural_step(fisher, direction, radius)
-        return backtrack(
-            step, is_acceptable, settings["line_search_shrinking_factor"], settings["line_search_max_iter"]
-        )
+        factor, attempts = settings["line_search_shrinking_factor"], settings["line_search_max_iter"]
+        return backtrack(natural_step(fisher, direction, radius), is_acceptable, factor, attempts)
 
     def _policy(self, step: Array) -> Any:
         return self._rollout.policy(self.moved(step))
