@@ -11,7 +11,7 @@ from typing import Any
 from sb3_ext.compare import Study, StudyError, Variant, compare, report
 from sb3_ext.compare.record import Protocol
 from sb3_ext.compare.study_yaml import read_study
-from sb3_ext.compare.values import parse_settings
+from sb3_ext.compare.values import overridden, parse_settings
 
 EXAMPLES = """examples:
   sb3-ext compare --algos rainbow dqn ppo --envs CartPole-v1 Acrobot-v1 --seeds 5 --out study
@@ -60,7 +60,7 @@ def _study_fields(arguments: dict[str, Any]) -> dict[str, Any]:
         given["timesteps"] = _timesteps(given["timesteps"])
     given["params"] = parse_settings(given.get("params", []))
     if "env_kwargs" in arguments:
-        given["params"]["env_kwargs"] = parse_settings(arguments["env_kwargs"])
+        given["params"] = overridden(given["params"], {"env_kwargs": parse_settings(arguments["env_kwargs"])})
     return given
 
 

@@ -11,7 +11,7 @@ from sb3_ext.compare.errors import StudyError, unknown_name
 from sb3_ext.compare.record import Entry
 from sb3_ext.compare.running.experiment import build_once, read_zoo_settings
 from sb3_ext.compare.study import Study, Variant
-from sb3_ext.compare.values import plain_settings
+from sb3_ext.compare.values import overridden, plain_settings
 from sb3_ext.zoo import register
 
 
@@ -59,10 +59,7 @@ def _request(study: Study, variant: Variant, env: str) -> Request:
         settings, untuned = variant.settings[env], False
     hyperparams = plain_settings("its hyperparameters", settings)
     own_timesteps = hyperparams.pop("n_timesteps", None)
-    for overrides in (study.params, variant.params):
-        env_kwargs = hyperparams.get("env_kwargs", {}) | overrides.get("env_kwargs", {})
-        hyperparams |= overrides | ({"env_kwargs": env_kwargs} if env_kwargs else {})
-    hyperparams = dict(sorted(hyperparams.items()))
+    hyperparams = dict(sorted(overridden(overridden(hyperparams, study.params), variant.params).items()))
     entry = Entry(variant.label, variant.algo, env, study.seeds, hyperparams, untuned, study.first_seed)
     return Request(entry, own_timesteps and int(own_timesteps))
 

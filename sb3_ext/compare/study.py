@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sb3_ext.compare.errors import StudyError, unknown_name
-from sb3_ext.compare.values import Settings, plain_settings, whole_number
+from sb3_ext.compare.values import MAX_SEED, Settings, plain_settings, whole_number
 
 MAX_LABEL_LENGTH = 60
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -83,7 +83,7 @@ class Study:
         if not self.variants or not self.envs:
             raise StudyError("a study needs at least one algorithm (algos) and one environment (envs)")
         self.seeds = whole_number("seeds", self.seeds)
-        self.first_seed = whole_number("first_seed", self.first_seed)
+        self.first_seed = whole_number("first_seed", self.first_seed, maximum=MAX_SEED)
         self.params = _overrides("params", self.params)
         for variant in self.variants:
             self._check_envs(f"the settings of {variant.label}", variant.settings or {})

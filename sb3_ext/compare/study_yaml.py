@@ -9,6 +9,7 @@ import yaml
 from sb3_ext.compare.errors import StudyError, unknown_name
 from sb3_ext.compare.record import Record
 from sb3_ext.compare.study import Study, Variant
+from sb3_ext.compare.values import overridden
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
@@ -34,7 +35,7 @@ def read_study(path: Path, **overrides: Any) -> Study:
         entries = given["algos"] if isinstance(given["algos"], list) else [given["algos"]]
         given["algos"] = [_variant(entry, path) if isinstance(entry, dict) else entry for entry in entries]
     if "params" in overrides and isinstance(given.get("params"), dict):
-        overrides["params"] = given["params"] | overrides["params"]
+        overrides["params"] = overridden(given["params"], overrides["params"])
     return Study(**given | overrides)
 
 

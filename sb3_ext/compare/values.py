@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,12 +11,15 @@ from sb3_ext.compare.errors import StudyError
 
 Settings = dict[str, Any]
 
+# NumPy takes seeds below 2³², and runs, envs and episodes count up from the one given.
+MAX_SEED = 2**31 - 1
+
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _DECIMAL_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
 _EXPONENT_FORM = re.compile(rf"{_DECIMAL_FORM.pattern}[eE][-+]?\d+")
 
 
-def whole_number(name: str, value: object, minimum: int = 1) -> int:
+def whole_number(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
     """Read ``100000``, ``1e5`` or ``"100_000"``."""
     try:
         number = float(str(value))
@@ -23,7 +27,19 @@ def whole_number(name: str, value: object, minimum: int = 1) -> int:
         number = float("nan")
     if not (number.is_integer() and number >= minimum):
         raise StudyError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    if number > maximum:
+        raise StudyError(f"{name} must be at most {maximum}, not {value!r}")
     return int(number)
+
+
+def overridden(settings: Settings, overrides: Settings) -> Settings:
+    """``env_kwargs`` is overridden argument by argument."""
+    env_kwargs: Settings = {}
+    for source in (settings, overrides):
+        if not isinstance(given := source.get("env_kwargs", {}), Mapping):
+            raise StudyError(f"env_kwargs must map names to values, not be {given!r}")
+        env_kwargs |= given
+    return settings | overrides | ({"env_kwargs": env_kwargs} if env_kwargs else {})
 
 
 def parse_settings(pairs: Iterable[str]) -> Settings:

@@ -33,6 +33,9 @@ def test_all_misspelt_names_are_reported_at_once():
         ({"gym_packages": ["no_such_module"]}, "cannot import 'no_such_module'"),
         ({"baseline": "a3c"}, "unknown baseline 'a3c'"),
         ({"eval_points": 0}, "eval_points must be a whole number"),
+        ({"eval_seed": 2**32}, "eval_seed must be at most"),
+        ({"first_seed": 2**32}, "first_seed must be at most"),
+        ({"params": {"env_kwargs": 3}}, "env_kwargs must map names to values"),
     ],
 )
 def test_what_cannot_run_is_found_before_training(fields, message):
@@ -47,6 +50,11 @@ def test_a_variant_overrides_shared_params_which_override_the_zoo():
     assert plain.hyperparams == {"policy": "MlpPolicy", **shared}
     assert variant.hyperparams == plain.hyperparams | {"gamma": 0.5, "env_kwargs": {"length": 4, "prize": 3}}
     assert plain.untuned
+
+
+def test_env_kwargs_of_the_command_line_add_to_those_of_the_file(tmp_path):
+    (path := tmp_path / "study.yml").write_text("{algos: a2c, envs: Guess-v0, params: {env_kwargs: {length: 4}}}")
+    assert read_study(path, params={"env_kwargs": {"prize": 3}}).params == {"env_kwargs": {"length": 4, "prize": 3}}
 
 
 def test_tuned_settings_come_from_the_zoo():
