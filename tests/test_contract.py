@@ -55,6 +55,14 @@ def test_signature_names_the_real_arguments(algorithm):
 
 
 @each(DISTINCT)
+@pytest.mark.parametrize("kind", ["vector", "discrete", "image", "dict"])
+def test_the_auto_policy_follows_the_observations(algorithm, kind):
+    policy, space = OBSERVATIONS[kind]
+    model = quick(algorithm, vec_env(algorithm, observation_space=space), "auto")
+    assert model.policy_class is algorithm.policy_aliases[policy]
+
+
+@each(DISTINCT)
 @pytest.mark.parametrize("kind", OBSERVATIONS)
 def test_learns_predicts_and_reloads_in_each_observation_space(algorithm, kind):
     policy, space = OBSERVATIONS[kind]

@@ -8,7 +8,7 @@ from stable_baselines3.common.base_class import maybe_make_env
 from sb3_ext.common import settings
 from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL, Resuming
 from sb3_ext.common.settings import Count, Either, Rule
-from sb3_ext.common.spaces import check_spaces
+from sb3_ext.common.spaces import check_spaces, policy_for
 
 
 class Constructing(Resuming):
@@ -42,6 +42,8 @@ class Constructing(Resuming):
         if (env := arguments["env"]) is not None:
             arguments["env"] = env = maybe_make_env(env, arguments["verbose"])
             check_spaces(type(self).__name__, env, self.action_spaces, self.action_space_hint)
+            if arguments["policy"] == "auto":
+                arguments["policy"] = policy_for(env)
         inherited = settings.arguments_for(parent, arguments | fixed)
         parent.__init__(self, **inherited)  # type: ignore[misc]
         for name in arguments.keys() - inherited.keys() - {"_init_setup_model"}:

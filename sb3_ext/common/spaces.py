@@ -1,9 +1,25 @@
-"""Refuses, by name, the spaces that an algorithm would get wrong."""
+"""Which policy suits an env's spaces, and which spaces an algorithm would get wrong."""
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
+
+# NatureCNN's three convolutions leave nothing of a smaller image.
+NATURE_CNN_MIN_SIDE = 36
+
+
+def suits_nature_cnn(shape: tuple[int, ...]) -> bool:
+    return sorted(shape)[1] >= NATURE_CNN_MIN_SIDE
+
+
+def policy_for(env: GymEnv) -> str:
+    """What ``policy="auto"`` stands for."""
+    observations = _convert_space(env.observation_space)
+    if isinstance(observations, spaces.Dict):
+        return "MultiInputPolicy"
+    return "CnnPolicy" if is_image_space(observations) and suits_nature_cnn(observations.shape or ()) else "MlpPolicy"
 
 
 def check_spaces(algorithm: str, env: GymEnv, supported: tuple[type[spaces.Space], ...], hint: str) -> None:

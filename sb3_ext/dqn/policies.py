@@ -11,10 +11,8 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor, nn
 
+from sb3_ext.common.spaces import suits_nature_cnn
 from sb3_ext.dqn.networks import Architecture, ImplicitQNetwork, ModularQNetwork
-
-# NatureCNN's three convolutions leave nothing of a smaller image.
-NATURE_CNN_MIN_SIDE = 36
 
 
 class GridCNN(BaseFeaturesExtractor):
@@ -87,8 +85,7 @@ class CnnPolicy(MlpPolicy):
         if "features_extractor_class" not in kwargs:
             if not isinstance(observation_space, spaces.Box | spaces.MultiBinary) or len(shape) != 3:
                 raise ValueError(f"CnnPolicy needs observations with three dimensions, not {observation_space}.")
-            small = sorted(shape)[1] < NATURE_CNN_MIN_SIDE
-            kwargs["features_extractor_class"] = GridCNN if small else NatureCNN
+            kwargs["features_extractor_class"] = NatureCNN if suits_nature_cnn(shape) else GridCNN
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
 
