@@ -144,9 +144,9 @@ class Saving(BaseAlgorithm):
                 raise ValueError(f"{name} shapes the saved network, so it must stay {value!r}, not {changes[name]!r}.")
 
     def _restore_tensors(self, tensors: dict[str, Any]) -> None:
-        # An optimiser or variable of the temperature exists only while that is tuned, which load may change.
         if "policy" not in tensors:
             raise archive.DamagedFileError("The file is damaged: it holds no weights.")
+        # An optimiser or variable of the temperature exists only while that is tuned, which load may change.
         for name in tensors.keys() & self._get_torch_save_params()[0]:
             recursive_getattr(self, name).load_state_dict(tensors[name])
         self._restore_variables(tensors)
@@ -168,9 +168,8 @@ class Saving(BaseAlgorithm):
         self._note_origin()
 
     def _note_origin(self) -> None:
-        self._origin = digest(
-            b"".join(weight.float().numpy(force=True).tobytes() for weight in self.policy.parameters())
-        )
+        weights = (weight.float().numpy(force=True).tobytes() for weight in self.policy.parameters())
+        self._origin = digest(b"".join(weights))
 
 
 def read_tensors(file: zipfile.ZipFile) -> dict[str, Any]:

@@ -143,13 +143,16 @@ def mapping(value: Any) -> dict[str, Any]:
     return copy_containers(dict(value or {}))
 
 
+def _is_layer(width: Any) -> bool:
+    """SB3 still takes its older form, ``[dict(pi=…, vf=…)]``."""
+    return isinstance(width, dict) or (isinstance(width, Integral) and int(width) > 0)
+
+
 def policy_arguments(value: Any) -> dict[str, Any]:
     arguments = mapping(value)
     layers = arguments.get("net_arch") or []
     for widths in layers.values() if isinstance(layers, dict) else [layers]:
-        if not isinstance(widths, list | tuple) or not all(
-            isinstance(w, dict) or (isinstance(w, Integral) and int(w) > 0) for w in widths
-        ):
+        if not isinstance(widths, list | tuple) or not all(map(_is_layer, widths)):
             raise Expected("a dict whose net_arch lists positive layer widths")
     for name in ("activation_fn", "features_extractor_class", "optimizer_class"):
         if name in arguments and (not callable(arguments[name]) or isinstance(arguments[name], nn.Module)):

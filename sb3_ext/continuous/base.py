@@ -79,13 +79,5 @@ class ContinuousControl(OffPolicy):
         return {"critic_loss": loss.detach(), **priorities}
 
     def _excluded_save_params(self) -> list[str]:
-        derived = [
-            "_critic_descent",
-            "_actor_descent",
-            "_critic_weights",
-            "_critic_target",
-            "_actor_target",
-            "critic",
-            "critic_target",
-        ]
-        return [*super()._excluded_save_params(), *derived]
+        optimisation = ["_critic_descent", "_actor_descent", "_critic_weights", "_critic_target", "_actor_target"]
+        return [*super()._excluded_save_params(), *optimisation, "critic", "critic_target"]

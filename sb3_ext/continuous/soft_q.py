@@ -126,10 +126,8 @@ class SoftQLearning(ContinuousControl):
     def _build(self) -> Step:
         refuse_overrides(self.policy, SoftQPolicy, ("predict", "_predict", "forward"))
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
-        self._critic_descent, self._actor_descent = (
-            Descent("critic's", self.critic),
-            Descent("sampler's", self.policy.sampler),
-        )
+        self._critic_descent = Descent("critic's", self.critic)
+        self._actor_descent = Descent("sampler's", self.policy.sampler)
         self._critic_weights = critic_weights(self.critic)
         self._critic_target = TargetNetwork(self.critic, self.critic_target)
         return Step(self._update, self.policy, [self._critic_descent, self._actor_descent])
@@ -152,9 +150,8 @@ class SoftQLearning(ContinuousControl):
         particles = self.policy.sampler(observations, centred / centred.std(1, keepdim=True))
         actions, log_proposal = mixture_proposal(particles, noise.uniform, noise.normal)
         q_values = self.critic_target.of_particles(observations, actions)
-        return importance_soft_value(q_values, log_proposal, alpha), effective_sample_size(
-            q_values / alpha - log_proposal
-        )
+        sample_size = effective_sample_size(q_values / alpha - log_proposal)
+        return importance_soft_value(q_values, log_proposal, alpha), sample_size
 
     def _fit_sampler(self, observations: PyTorchObs, noise: Tensor, alpha: Scalar) -> None:
         """One SVGD step on u = atanh a, where the target density is exp(Q(tanh u) / α) · |da/du|."""

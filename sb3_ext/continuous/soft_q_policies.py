@@ -87,11 +87,8 @@ class SoftQPolicy(BasePolicy):
             optimizer_kwargs=optimizer_kwargs,
             squash_output=True,
         )
-        self.net_arch, self.activation_fn, self.n_critics = (
-            [128, 128] if net_arch is None else net_arch,
-            activation_fn,
-            n_critics,
-        )
+        self.net_arch = [128, 128] if net_arch is None else net_arch
+        self.activation_fn, self.n_critics = activation_fn, n_critics
         sampler_arch, critic_arch = get_actor_critic_arch(self.net_arch)
         shared = {"activation_fn": activation_fn, "normalize_images": normalize_images}
         self.sampler = Sampler(
@@ -113,14 +110,11 @@ class SoftQPolicy(BasePolicy):
         noise = self.candidates.expand(batch_size_of(observations), -1, -1)
         best = self._best(observations, self.sampler(observations, noise))
         nudges = SLOPE_STEP * torch.eye(noise.shape[2], device=noise.device)
-        distances = torch.cat([noise.new_zeros(1), torch.logspace(-2, 0, N_DISTANCES, device=noise.device)]).unsqueeze(
-            1
-        )
+        distances = F.pad(torch.logspace(-2, 0, N_DISTANCES, device=noise.device), (1, 0)).unsqueeze(1)
         for _ in range(N_CLIMBS):
             start = best.unsqueeze(1)
-            ahead, behind = self.critic.of_particles(observations, (start + torch.cat([nudges, -nudges])).tanh()).chunk(
-                2, 1
-            )
+            nudged = start + torch.cat([nudges, -nudges])
+            ahead, behind = self.critic.of_particles(observations, nudged.tanh()).chunk(2, 1)
             best = self._best(observations, start + distances * F.normalize(ahead - behind).unsqueeze(1))
         return best.tanh()
 

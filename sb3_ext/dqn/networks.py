@@ -126,9 +126,8 @@ class ModularQNetwork(QNetwork):
             for layer in self.noisy_layers:
                 layer.remove_noise()
             return
-        for layer, noise in zip(
-            self.noisy_layers, factorised_noise(normal).split_with_sizes(self.noise_sizes, -1), strict=True
-        ):
+        noises = factorised_noise(normal).split_with_sizes(self.noise_sizes, -1)
+        for layer, noise in zip(self.noisy_layers, noises, strict=True):
             layer.set_noise(noise)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:

@@ -68,11 +68,8 @@ def resolve(arguments: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]
         defaults["prioritized"] = issubclass(buffer, PrioritizedReplayBuffer)
         if not issubclass(buffer, CompactReplayBuffer | NStepReplayBuffer):
             defaults["n_steps"] = 1
-        if dropped := [
-            name
-            for name in ("prioritized", "n_steps")
-            if name not in asked and defaults[name] != preset.get(name, defaults[name])
-        ]:
+        left_to_preset = [name for name in ("prioritized", "n_steps") if name in preset and name not in asked]
+        if dropped := [name for name in left_to_preset if defaults[name] != preset[name]]:
             warnings.warn(
                 f"With replay_buffer_class={buffer.__name__}, the preset's {' and '.join(dropped)} is off.",
                 stacklevel=3,

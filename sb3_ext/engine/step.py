@@ -14,8 +14,6 @@ from sb3_ext.engine.compiler import CompileError
 from sb3_ext.engine.descent import Descent, NonFiniteError
 from sb3_ext.engine.torch_private import has_gradient_hooks, has_hooks
 
-__all__ = ["CompileError", "Step"]
-
 Results = dict[str, Tensor]
 
 
@@ -72,10 +70,8 @@ class Step:
         if self.mode == "try":
             custom = next(filter(_is_custom, [*self.network.modules(), owner or self]), None)
             if custom is not None:
-                name = type(custom).__name__
-                self._give_up(
-                    CompileError(f"a graph would freeze the Python state of {name}. If it has none, pass compile=True")
-                )
+                reason = f"a graph would freeze the Python state of {type(custom).__name__}"
+                self._give_up(CompileError(f"{reason}. If it has none, pass compile=True"))
 
     def __call__(self, *arguments: Any) -> Results:
         if self.mode == "eager":

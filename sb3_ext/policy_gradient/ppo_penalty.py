@@ -120,10 +120,9 @@ class PPOPenalty(OnPolicy):
 
     def _set_up_loaded(self, changes: dict[str, Any]) -> None:
         super()._set_up_loaded(changes)
-        asked = changes.get(
-            "kl_coef", self.kl_coef if self.adaptive_kl else changes.get("initial_kl_coef", self.kl_coef)
-        )
-        self.kl_coef = settings.check("kl_coef", asked, settings.NON_NEGATIVE)
+        if not self.adaptive_kl:
+            self.kl_coef = changes.get("initial_kl_coef", self.kl_coef)
+        self.kl_coef = settings.check("kl_coef", changes.get("kl_coef", self.kl_coef), settings.NON_NEGATIVE)
 
     def _planned_updates(self, steps: int) -> tuple[float, int]:
         rows = min(self.batch_size, self.n_steps * self.n_envs)
@@ -176,9 +175,8 @@ class PPOPenalty(OnPolicy):
         self.logger.record("train/kl", kl)
         self.logger.record("train/kl_coef", self.kl_coef)
         self.logger.record("train/entropy_loss", -entropy.mean().item())
-        self.logger.record(
-            "train/explained_variance", explained_variance(*map(as_array, (data.old_values, data.returns)))
-        )
+        fit = explained_variance(as_array(data.old_values), as_array(data.returns))
+        self.logger.record("train/explained_variance", fit)
         if self.adaptive_kl:
             adapted = adapt_kl_coef(self.kl_coef, kl, value_at("kl_target", self.kl_target, progress))
             self.kl_coef = min(max(adapted, MIN_KL_COEF), MAX_KL_COEF)
@@ -232,7 +230,5 @@ class PPOPenalty(OnPolicy):
 def _split(column: Any, size: int) -> Sequence[Any]:
     if not isinstance(column, dict):
         return column.split(size)
-    return [
-        dict(zip(column, parts, strict=True))
-        for parts in zip(*(part.split(size) for part in column.values()), strict=True)
-    ]
+    pieces = zip(*(part.split(size) for part in column.values()), strict=True)
+    return [dict(zip(column, piece, strict=True)) for piece in pieces]

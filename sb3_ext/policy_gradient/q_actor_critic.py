@@ -134,9 +134,8 @@ class QActorCritic(OnPolicy):
 
     def _finish_rollout(self) -> None:
         steps = self.rollout.stacked()
-        following = merge_steps_and_envs(
-            stack([*(record.observations for record in self.rollout.records[1:]), self._last_obs])
-        )
+        later = [record.observations for record in self.rollout.records[1:]]
+        following = merge_steps_and_envs(stack([*later, self._last_obs]))
         cutoffs = {cutoff.step * self.n_envs + cutoff.env: cutoff.last_observation for cutoff in self.rollout.cutoffs}
         next_observations = as_tensors(with_terminal_observations(following, cutoffs), self.device)
         discounts = np.where(steps.dones.ravel(), np.float32(0), np.float32(self.gamma))
@@ -144,9 +143,8 @@ class QActorCritic(OnPolicy):
         next_actions = None
         if not isinstance(self.action_space, spaces.Discrete):
             with torch.no_grad():
-                next_actions = as_tensors(
-                    self._distribution.draw(self._actor_latent(next_observations), self._rng), self.device
-                )
+                drawn = self._distribution.draw(self._actor_latent(next_observations), self._rng)
+            next_actions = as_tensors(drawn, self.device)
         taken = map(merge_steps_and_envs, (steps.observations, steps.actions, steps.rewards.astype(np.float32)))
         columns: list[Any] = [as_tensors(column, self.device) for column in (*taken, discounts)]
         self._batch = Transitions._make([*columns, next_observations, next_actions])

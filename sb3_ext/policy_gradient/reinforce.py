@@ -217,18 +217,14 @@ class REINFORCE(OnPolicy):
 
     def _finish_rollout(self) -> None:
         steps = self.rollout.stacked()
-        to_go = discounted_returns(
-            *(torch.from_numpy(a) for a in (steps.rewards.astype(float), self.gamma * ~steps.dones))
-        )
+        rewards = torch.from_numpy(steps.rewards.astype(float))
+        to_go = discounted_returns(rewards, torch.from_numpy(self.gamma * ~steps.dones))
         interrupted = {(cutoff.step, cutoff.env) for cutoff in self.rollout.cutoffs if cutoff.interrupted}
         spans = []
         for env, quota in enumerate(self._quotas):
             ends = np.flatnonzero(steps.dones[:, env])
-            whole = [
-                (first, last)
-                for first, last in zip([0, *ends + 1], ends, strict=False)
-                if (last, env) not in interrupted
-            ]
+            episodes = zip([0, *ends + 1], ends, strict=False)
+            whole = [(first, last) for first, last in episodes if (last, env) not in interrupted]
             spans += [(first, last - first + 1, env) for first, last in whole[:quota]]
         firsts, lengths, envs = np.array(spans).T
         firsts, envs = np.repeat(firsts, lengths), np.repeat(envs, lengths)

@@ -107,10 +107,8 @@ class CompactReplayBuffer(ReplayBuffer):
             store.add(row * self.n_envs, previous * self.n_envs, self.full, arrays[key], next_arrays[key], follows)
         self.actions[row] = np.asarray(action).reshape(self.n_envs, self.action_dim)
         self.rewards[row], self.dones[row] = reward, done
-        if (
-            link_row(row, previous, self.dones, self.timeouts, self.continues, follows)
-            and self.handle_timeout_termination
-        ):
+        an_episode_ends = link_row(row, previous, self.dones, self.timeouts, self.continues, follows)
+        if an_episode_ends and self.handle_timeout_termination:
             self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
         self.pos = (row + 1) % self.buffer_size
         self.full = self.full or self.pos == 0

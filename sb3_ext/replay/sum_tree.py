@@ -31,10 +31,6 @@ class SumTree:
         """Where an index repeats, its last mass counts."""
         set_masses(self.nodes, self.starts, indices, masses)
 
-    def find(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The leaf at each fraction in [0, 1] of the total mass, and that leaf's mass, which is never zero."""
-        return _find(self.nodes, self.starts, fractions)
-
     def draw(self, uniform: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray]:
         """A leaf from each of ``len(uniform)`` equal parts of the mass, and its weight (least drawn / mass)^β."""
         return _draw(self.nodes, self.starts, uniform, beta)
@@ -64,6 +60,7 @@ def set_masses(nodes: np.ndarray, starts: np.ndarray, indices: np.ndarray, masse
 
 @njit(cache=True)
 def _find(nodes: np.ndarray, starts: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The leaf at each fraction in [0, 1] of the total mass, and that leaf's mass, which is never zero."""
     remaining = fractions * nodes[0]
     indices = np.zeros(len(fractions), np.int64)
     # The whole batch descends one level at a time, without branches, so that its cache misses overlap.

@@ -47,11 +47,9 @@ def test_the_tree_matches_a_cumulative_sum(data, capacity):
             masses[index] = value
     assert tree.total == masses.sum() and np.array_equal(tree.leaves, masses)
     if tree.total:
-        fractions = np.arange(64) / 64
-        assert np.array_equal(
-            tree.find(fractions)[0], np.searchsorted(masses.cumsum(), fractions * tree.total, "right")
-        )
-        assert tree.find(np.ones(1))[0] == np.flatnonzero(masses)[-1]
+        expected = np.searchsorted(masses.cumsum(), np.arange(64) / 64 * tree.total, "right")
+        assert np.array_equal(tree.draw(np.zeros(64), beta=1.0)[0], expected)
+        assert tree.draw(np.ones(1), beta=1.0)[0] == np.flatnonzero(masses)[-1]
 
 
 def test_a_new_row_gets_the_largest_raw_priority():
@@ -75,7 +73,7 @@ def test_extreme_and_repeated_priorities_leave_the_tree_exact():
     buffer.update_priorities([0, 1, 2, 2], [1e-6, 1e-6, 7.0, 1e-6])
     tree = buffer.priorities.tree
     assert tree.total == tree.leaves.sum() == pytest.approx(3e-6)
-    assert tree.find(np.array([0.0, 1.0]))[0].tolist() == [0, 2]
+    assert tree.draw(np.array([0.0, 1.0]), beta=1.0)[0].tolist() == [0, 2]
     assert buffer.sample(64).indices.max() == 2 and buffer.sample(64).weights.isfinite().all()
 
 
