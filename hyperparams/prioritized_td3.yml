@@ -1,5 +1,5 @@
 default:
-  policy: MlpPolicy
+  policy: auto
   n_timesteps: 1_000_000
   noise_type: normal
   noise_std: 0.1
@@ -7,6 +7,28 @@ default:
 Pendulum-v1:
   policy: MlpPolicy
   n_timesteps: 20_000
+  n_envs: 4
+  gamma: 0.98
+  n_steps: 3
+  learning_rate: lin_3e-3
+  batch_size: 128
+  learning_starts: 500
+  tau: 0.02
+  noise_type: normal
+  noise_std: 0.2
+  policy_kwargs: {net_arch: [128, 128]}
+
+LunarLanderContinuous-v3:
+  policy: MlpPolicy
+  n_timesteps: 200_000
+  n_envs: 8
+  normalize: {norm_obs: true, norm_reward: false}
+  n_steps: 10
+  learning_rate: lin_1e-3
+  batch_size: 128
+  learning_starts: 10_000
+  tau: 0.02
   noise_type: normal
   noise_std: 0.1
-  policy_kwargs: {net_arch: [256, 256]}
+  policy_delay: 1
+  policy_kwargs: {net_arch: [128, 128]}

@@ -1,16 +1,67 @@
-# The class's own defaults.
 default:
-  policy: MlpPolicy
+  policy: auto
   n_timesteps: 200_000
+  n_envs: 4
+  learning_rate: lin_2e-3
+  batch_size: 128
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 1000
+  policy_kwargs: {net_arch: [128, 128]}
 
-# The defaults were chosen on these two.
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: 50_000
+  n_envs: 8
+  normalize: {norm_obs: true, norm_reward: false}
+  n_steps: 10
+  learning_rate: lin_2e-3
+  batch_size: 128
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 64
+  policy_kwargs: {net_arch: [128, 64]}
 
 Acrobot-v1:
   policy: MlpPolicy
-  n_timesteps: 50_000
+  n_timesteps: 100_000
+  n_envs: 4
+  normalize: {norm_obs: true, norm_reward: false}
+  n_steps: 3
+  learning_rate: lin_3e-3
+  batch_size: 128
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 200
+  noisy_sample_freq: 16
+  policy_kwargs: {net_arch: [128, 128]}
+
+MountainCar-v0:
+  policy: MlpPolicy
+  n_timesteps: 120_000
+  n_envs: 8
+  normalize: {norm_obs: true, norm_reward: false}
+  n_steps: 5
+  learning_rate: lin_3e-3
+  batch_size: 128
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 200
+  policy_kwargs: {net_arch: [128, 64]}
+
+LunarLander-v3:
+  policy: MlpPolicy
+  n_timesteps: 100_000
+  n_envs: 8
+  normalize: {norm_obs: true, norm_reward: false}
+  n_steps: 3
+  learning_rate: lin_1.5e-3
+  batch_size: 128
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 200
+  noisy_sample_freq: 4
+  policy_kwargs: {net_arch: [128, 128]}
 
 # Customary Atari settings: started, but not run in full.
 atari:
@@ -20,9 +71,9 @@ atari:
   n_timesteps: 10_000_000
   learning_rate: 6.25e-5
   batch_size: 32
-  train_freq: 4
   learning_starts: 20_000
-  target_update_interval: 8_000
+  train_freq: 4
+  target_update_interval: 8000
   noisy_sample_freq: 1
   v_min: -10
   v_max: 10

@@ -1,8 +1,53 @@
-# The class's own defaults.
 default:
-  policy: MlpPolicy
+  policy: auto
   n_timesteps: 500_000
+  normalize: {norm_obs: false, norm_reward: true}
+  n_episodes: 1
+  learning_rate: lin_3e-3
 
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: 100_000
+  normalize: true
+  n_episodes: 1
+  learning_rate: lin_3e-3
+
+Acrobot-v1:
+  policy: MlpPolicy
+  n_timesteps: 100_000
+  normalize: true
+  n_episodes: 1
+  learning_rate: lin_2e-3
+  normalize_advantage: true
+
+# Does not solve the task; see docs/results.md.
+MountainCar-v0:
+  policy: MlpPolicy
+  n_timesteps: 200_000
+  normalize: true
+  n_episodes: 1
+  learning_rate: lin_3e-3
+
+LunarLander-v3:
+  policy: MlpPolicy
+  n_timesteps: 400_000
+  normalize: true
+  learning_rate: lin_5e-3
+
+# Does not solve the task; see docs/results.md.
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: 100_000
+  normalize: true
+  gamma: 0.9
+  n_episodes: 1
+  learning_rate: lin_3e-3
+  normalize_advantage: true
+
+LunarLanderContinuous-v3:
+  policy: MlpPolicy
+  n_timesteps: 400_000
+  normalize: {norm_obs: true, norm_reward: false}
+  n_episodes: 1
+  learning_rate: lin_3e-3
+  normalize_advantage: true

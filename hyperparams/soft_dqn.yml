@@ -1,16 +1,75 @@
-# The class's own defaults.
 default:
-  policy: MlpPolicy
+  policy: auto
   n_timesteps: 200_000
+  n_envs: 4
+  normalize: {norm_obs: false, norm_reward: true}
+  learning_rate: lin_2e-3
+  batch_size: 128
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 1000
+  ent_coef: 0.003
+  policy_kwargs: {net_arch: [128, 128]}
 
-# The defaults were chosen on these two.
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: 50_000
+  n_envs: 8
+  normalize: true
+  n_steps: 10
+  learning_rate: lin_1e-3
+  batch_size: 128
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 200
+  ent_coef: 0.01
+  policy_kwargs: {net_arch: [128, 64]}
 
 Acrobot-v1:
   policy: MlpPolicy
-  n_timesteps: 50_000
+  n_timesteps: 100_000
+  n_envs: 4
+  normalize: true
+  n_steps: 3
+  learning_rate: lin_2e-3
+  batch_size: 128
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 200
+  ent_coef: 0.003
+  policy_kwargs: {net_arch: [128, 128]}
+
+MountainCar-v0:
+  policy: MlpPolicy
+  n_timesteps: 120_000
+  n_envs: 8
+  normalize: true
+  n_steps: 5
+  learning_rate: lin_3e-3
+  batch_size: 128
+  buffer_size: 10_000
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 1000
+  ent_coef: 0.003
+  policy_kwargs: {net_arch: [128, 64]}
+
+LunarLander-v3:
+  policy: MlpPolicy
+  n_timesteps: 100_000
+  n_envs: 8
+  normalize: true
+  n_steps: 3
+  learning_rate: lin_1.5e-3
+  batch_size: 128
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 200
+  exploration_final_eps: 0.1
+  exploration_fraction: 0.2
+  ent_coef: 0.005
+  exploration_initial_eps: 1
+  policy_kwargs: {net_arch: [128, 128]}
 
 # Customary Atari settings: started, but not run in full.
 atari:
@@ -20,7 +79,7 @@ atari:
   n_timesteps: 10_000_000
   learning_rate: 1.0e-4
   batch_size: 32
-  train_freq: 4
   learning_starts: 80_000
-  target_update_interval: 8_000
+  train_freq: 4
+  target_update_interval: 8000
   ent_coef: 0.03

@@ -54,20 +54,8 @@ def test_train_enjoy_and_carry_on(name, zoo, tmp_path):
     saved = tmp_path / "logs" / name / f"{env}_1" / f"{env}.zip"
     first = algorithm.load(saved)
     assert first.gamma == 0.9 and first._n_updates > 0
-    for flags in ([], ["--load-best"]):
-        assert "Mean reward" in zoo(
-            "enjoy",
-            "--algo",
-            name,
-            "--env",
-            env,
-            "-f",
-            "logs",
-            "--no-render",
-            "-n",
-            500 if env == "CartPole-v1" else 200,
-            *flags,
-        )
+    enjoy = "enjoy", "--algo", name, "--env", env, "-f", "logs", "--no-render", "-n", 200 if "Pendulum" in env else 500
+    assert "Mean reward" in zoo(*enjoy) and "Mean reward" in zoo(*enjoy, "--load-best")
 
     output = zoo("train", *short(name), "-i", saved, "--eval-freq", -1)
     assert ("Loading replay buffer" in output) == (algorithm in OFF_POLICY)
@@ -91,15 +79,33 @@ def test_a_stored_trial_converts_to_what_was_sampled(name):
 
 
 @each_name
+def test_every_task_that_fits_has_an_entry(name):
+    algorithm, needed = ALGORITHMS[name][0], {"default"}
+    if algorithm not in CONTINUOUS:
+        needed |= {"CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3"}
+    if not issubclass(algorithm, sb3_ext.ModularDQN):
+        needed |= {"Pendulum-v1", "LunarLanderContinuous-v3"}
+    if issubclass(algorithm, sb3_ext.ModularDQN | sb3_ext.PPOPenalty):
+        needed |= {"atari"}
+    assert needed <= yaml.safe_load(hyperparams_file(name).read_text()).keys()
+
+
+@each_name
 def test_every_shipped_entry_is_accepted(name):
     algorithm, entries = ALGORITHMS[name][0], yaml.safe_load(hyperparams_file(name).read_text())
-    assert "default" in entries and ("atari" in entries) == (
-        issubclass(algorithm, sb3_ext.ModularDQN) or algorithm is sb3_ext.PPOPenalty
-    )
     zoo_keys = {"policy", "n_timesteps", "n_envs", "normalize", "env_wrapper", "frame_stack", "noise_type", "noise_std"}
     for entry in entries.values():
         assert entry["n_timesteps"] > 0
         algorithm("MlpPolicy", env_of(name), **{key: value for key, value in entry.items() if key not in zoo_keys})
+
+
+@each_name
+def test_the_default_entry_takes_dict_observations(name, zoo, tmp_path):
+    algorithm = ALGORITHMS[name][0]
+    env = "CourierContinuous-v0" if algorithm in CONTINUOUS else "Courier-v0"
+    zoo("train", *short(name), "--env", env, "--gym-packages", "benchmarks.courier", "--eval-freq", -1)
+    model = algorithm.load(tmp_path / "logs" / name / f"{env}_1" / f"{env}.zip")
+    assert model.policy_class is algorithm.policy_aliases["MultiInputPolicy"] and model._n_updates > 0
 
 
 def test_record_video_and_the_plots(zoo, tmp_path):
