@@ -1,5 +1,6 @@
 """A task with Dict observations that no setting was tuned on. Importing this registers it."""
 
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -26,7 +27,7 @@ class Courier(gymnasium.Env):
         super().reset(seed=seed)
         courier, parcel, depot = self.np_random.uniform(-1, 1, (3, 2)).astype(np.float32)
         self.state = {"courier": courier, "parcel": parcel, "depot": depot, "carrying": 0}
-        return self.state, {}
+        return deepcopy(self.state), {}
 
     def step(self, action: Any) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
         carrying = self.state["carrying"]
@@ -34,7 +35,7 @@ class Courier(gymnasium.Env):
         distance = float(np.linalg.norm(courier - self.state["depot" if carrying else "parcel"]))
         arrived = distance < REACH
         self.state = self.state | {"courier": courier, "carrying": int(carrying or arrived)}
-        return self.state, arrived - distance / 10, bool(arrived and carrying), False, {}
+        return deepcopy(self.state), arrived - distance / 10, bool(arrived and carrying), False, {}
 
 
 gymnasium.register("Courier-v0", "benchmarks.courier:Courier", max_episode_steps=50)

@@ -28,15 +28,15 @@ CartPole-v1:
 Acrobot-v1:
   policy: MlpPolicy
   n_timesteps: 100_000
-  n_envs: 4
-  normalize: true
-  n_steps: 2
-  learning_rate: lin_2e-3
+  n_envs: 2
+  learning_rate: lin_1e-3
   batch_size: 128
   buffer_size: 50_000
   learning_starts: 500
   train_freq: 1
-  target_update_interval: 100
+  target_update_interval: 250
+  exploration_final_eps: 0.1
+  dueling: mean
 
 # No ε: every reward is negative, so the actions not yet tried look best, while the target moves slowly.
 MountainCar-v0:

@@ -1,3 +1,4 @@
+# Noise alone can miss a rare reward, so ε-greedy is on too.
 default:
   policy: auto
   n_timesteps: 200_000
@@ -8,6 +9,8 @@ default:
   learning_starts: 500
   train_freq: 1
   target_update_interval: 1000
+  exploration_final_eps: 0.1
+  exploration_initial_eps: 1
   policy_kwargs: {net_arch: [128, 128]}
 
 CartPole-v1:

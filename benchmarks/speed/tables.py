@@ -1,10 +1,10 @@
 """Turns the measurements into the tables of docs/speed.md."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from benchmarks.markdown import table, with_tables
 from benchmarks.speed.workloads import WORKLOADS
 
 COLD = ("dqn", "sac")
@@ -15,11 +15,6 @@ COMMANDS = (("dqn", 50_000, "modular_dqn", "dqn"), ("ppo", 30_000, "ppo_penalty"
 PEERS = {"sb3": "SB3", "sbx": "SBX", "tianshou": "Tianshou"}
 
 Results = dict[str, Any]
-
-
-def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
-    header = list(header)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def rate(results: Results, name: str, contender: str, cores: Iterable[int] = (1, 2)) -> float | None:
@@ -119,13 +114,9 @@ def whole_runs(results: Results) -> str:
 
 
 def write(results: Results, page: Path) -> None:
-    """Replace the table under each ``<!-- name -->`` of the page."""
     tables = {
         "one core": throughput(results, [1], WORKLOADS),
         "two cores": throughput(results, [1, 2], ON_TWO_CORES),
         **{make.__name__: make(results) for make in (start_up, shares, calls, replay, whole_runs)},
     }
-    text = page.read_text()
-    for name, content in tables.items():
-        text = re.sub(rf"(<!-- {name} -->\n)(\|.*\n)*", lambda match, content=content: f"{match[1]}{content}\n", text)
-    page.write_text(text)
+    page.write_text(with_tables(page.read_text(), tables))

@@ -1,8 +1,8 @@
-# sb3-ext compare benchmarks/studies/continuous.yml --out benchmarks/studies/continuous
+# Compiling only shortens the study.
 envs: [Pendulum-v1]
-seeds: 3
+timesteps: 2e4
+seeds: 5
 first_seed: 101
-timesteps: 1e4
 eval_points: 10
 eval_episodes: 20
 algos:

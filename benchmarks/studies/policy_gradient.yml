@@ -1,7 +1,6 @@
-# sb3-ext compare benchmarks/studies/policy_gradient.yml --out benchmarks/studies/policy_gradient
-envs: [CartPole-v1]
+envs: [CartPole-v1, Acrobot-v1, MountainCar-v0, Pendulum-v1]
+timesteps: {CartPole-v1: 1e5, Acrobot-v1: 1e5, MountainCar-v0: 2e5, Pendulum-v1: 1e5}
 seeds: 5
 first_seed: 101
-timesteps: 1e5
-eval_points: 10
-algos: [reinforce, q_actor_critic, ppo_penalty, ppo]
+eval_episodes: 20
+algos: [ppo, reinforce, q_actor_critic, ppo_penalty]

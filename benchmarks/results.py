@@ -1,0 +1,84 @@
+"""Rewrites the tables of docs/results.md and the README from the committed studies: python -m benchmarks.results"""
+
+import json
+import math
+import statistics
+from pathlib import Path
+
+from benchmarks import time_to_score
+from benchmarks.markdown import table, with_tables
+from sb3_ext.compare.folder import StudyFolder
+from sb3_ext.compare.record import Record
+
+ROOT = Path(__file__).parents[1]
+PAGES = ROOT / "docs" / "results.md", ROOT / "README.md"
+# Each table of final returns, and the studies that it joins.
+TABLES = {
+    "dqn family": ["dqn_family"],
+    "policy gradients": ["policy_gradient", "policy_gradient_landers"],
+    "a2c and trpo": ["a2c_trpo"],
+    "continuous": ["continuous", "continuous_lander"],
+    "default entries": ["default_entries", "default_entries_taxi", "default_entries_continuous"],
+}
+
+
+def studies() -> dict[str, Record]:
+    return {file.stem: StudyFolder(file.with_suffix("")).load() for file in time_to_score.STUDIES.glob("*.yml")}
+
+
+def number(value: float) -> str:
+    return format(value, ",.0f" if abs(value) >= 10 else ".2f").replace("-", "−")
+
+
+def finals(record: Record, label: str, env: str) -> list[float]:
+    return [record.curves[run].greedy[-1] for run in record.entries[label, env].run_ids]
+
+
+def cell(record: Record, label: str, env: str) -> str:
+    """The mean and the range. Bold if at least four seeds in five end at the env's threshold."""
+    returns, threshold = finals(record, label, env), record.tasks[env].reward_threshold
+    solved = threshold is not None and statistics.mean(value >= threshold for value in returns) >= 0.8
+    mean, low, high = map(number, (statistics.mean(returns), min(returns), max(returns)))
+    return (f"**{mean}**" if solved else mean) + ("" if low == high else f" ({low} to {high})")
+
+
+def final_returns(records: list[Record]) -> str:
+    by_env = {env: record for record in records for env in record.tasks}
+    labels = dict.fromkeys(label for record in records for label in record.labels)
+    budgets = ["Steps", *(f"{record.tasks[env].timesteps:,}" for env, record in by_env.items())]
+    rows = [
+        [f"`{label}`", *(cell(r, label, env) if (label, env) in r.entries else "" for env, r in by_env.items())]
+        for label in labels
+    ]
+    return table(["", *by_env], [budgets, *rows])
+
+
+def times() -> tuple[str, str]:
+    """The medians side by side, and each of our seeds against them."""
+    rows = json.loads(time_to_score.RESULTS.read_text())
+    medians, seeds = [], []
+    for env, label in time_to_score.OURS.items():
+        ours = sorted((row for row in rows if (row["label"], row["env"]) == (label, env)), key=lambda row: row["seed"])
+        seconds = [row["seconds"] if row["reached"] else math.inf for row in ours]
+        peers = {row["label"]: row for row in rows if row["env"] == env and row["label"] != label}
+        # For a peer that never gets there, the length of its run is a lower bound.
+        shown = [f"{'' if peers[p]['reached'] else '> '}{peers[p]['seconds']:.1f}" for p in time_to_score.BASELINES]
+        medians.append([env, f"**{statistics.median(seconds):.1f}** (`{label}`)", *shown])
+        limits = peers["dqn"]["seconds"] / 10, min(peer["seconds"] for peer in peers.values()) / 2
+        each = ", ".join("never" if math.isinf(value) else f"{value:.1f}" for value in seconds)
+        seeds.append([env, each, *(str(sum(value <= limit for value in seconds)) for limit in limits)])
+    return (
+        table(["Seconds", "sb3_ext", *map(str.upper, time_to_score.BASELINES)], medians),
+        table(["", "Our seconds, by seed", "Seeds 10x sooner than DQN", "Seeds 2x sooner than every baseline"], seeds),
+    )
+
+
+def tables() -> dict[str, str]:
+    records, (medians, seeds) = studies(), times()
+    returns = {name: final_returns([records[study] for study in sources]) for name, sources in TABLES.items()}
+    return returns | {"time to a score": medians, "time by seed": seeds}
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(with_tables(page.read_text(), tables()))
