@@ -64,12 +64,13 @@ def times() -> tuple[str, str]:
         # For a peer that never gets there, the length of its run is a lower bound.
         shown = [f"{'' if peers[p]['reached'] else '> '}{peers[p]['seconds']:.1f}" for p in time_to_score.BASELINES]
         medians.append([env, f"**{statistics.median(seconds):.1f}** (`{label}`)", *shown])
-        limits = peers["dqn"]["seconds"] / 10, min(peer["seconds"] for peer in peers.values()) / 2
+        fastest = min(peer["seconds"] for peer in peers.values() if peer["reached"])
+        limits = peers["dqn"]["seconds"] / 10, fastest / 2
         each = ", ".join("never" if math.isinf(value) else f"{value:.1f}" for value in seconds)
         seeds.append([env, each, *(str(sum(value <= limit for value in seconds)) for limit in limits)])
     return (
         table(["Seconds", "sb3_ext", *map(str.upper, time_to_score.BASELINES)], medians),
-        table(["", "Our seconds, by seed", "Seeds 10x sooner than DQN", "Seeds 2x sooner than every baseline"], seeds),
+        table(["", "Our seconds, by seed", "10x sooner than DQN", "2x sooner than any that gets there"], seeds),
     )
 
 

@@ -2,12 +2,14 @@
 
 import dataclasses
 import re
+import sys
 from pathlib import Path
 
 import pytest
 from stable_baselines3 import DQN
 
 import sb3_ext.compare
+from sb3_ext import cli
 from sb3_ext.common.algorithm import Algorithm
 
 ROOT = Path(__file__).parents[1]
@@ -37,6 +39,9 @@ def test_example(code, tmp_path, monkeypatch):
         lambda study, out: compare(dataclasses.replace(study, seeds=1, timesteps=50, eval_points=1), out),
     )
     monkeypatch.chdir(tmp_path)
+    if "logs/dueling_dqn" in code:  # What the README's first command leaves behind.
+        monkeypatch.setattr(sys, "argv", ["sb3-ext", "train", "--algo", "dueling_dqn", "--env", "CartPole-v1"])
+        cli.main()
     exec(code, {"__name__": "example"})
 
 

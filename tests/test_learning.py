@@ -1,4 +1,4 @@
-"""The defaults learn. These are long runs; docs/results.md has more seeds."""
+"""The defaults learn. docs/results.md has the tuned entries, on more seeds."""
 
 import pytest
 from stable_baselines3.common.env_util import make_vec_env

@@ -1,0 +1,30 @@
+"""The published results are those of the committed studies, and the studies ran the shipped settings."""
+
+import pytest
+import yaml
+
+from benchmarks import results, time_to_score
+from benchmarks.markdown import with_tables
+from sb3_ext.compare.study_yaml import read_study
+from sb3_ext.compare.values import plain_settings
+from sb3_ext.zoo.registry import ALGORITHMS, hyperparams_file
+
+STUDIES = results.studies()
+
+
+@pytest.mark.parametrize("page", results.PAGES, ids=lambda page: page.name)
+def test_the_tables_are_up_to_date(page):
+    text = page.read_text()
+    assert "<!-- time to a score -->" in text and text == with_tables(text, results.tables())
+
+
+@pytest.mark.parametrize("name", sorted(STUDIES))
+def test_a_study_holds_every_run_of_its_file_at_the_shipped_settings(name):
+    study, record = read_study(time_to_score.STUDIES / f"{name}.yml"), STUDIES[name]
+    assert len(record.curves) == len(study.variants) * len(study.envs) * study.seeds
+    for variant in study.variants:
+        for env in study.envs if variant.algo in ALGORITHMS else ():
+            entries = yaml.safe_load(hyperparams_file(variant.algo).read_text())
+            shipped = plain_settings(name, entries.get(env, entries["default"])) | study.params | variant.params
+            assert shipped.pop("n_timesteps") == record.tasks[env].timesteps or env not in entries
+            assert record.entries[variant.label, env].hyperparams == shipped
