@@ -73,7 +73,8 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
         """Set the priorities at ``indices`` to ``|errors| + epsilon``. The errors must be unweighted."""
         if type(errors) is not np.ndarray:
             errors = errors.numpy(force=True) if isinstance(errors, Tensor) else np.array(errors, float)
-        self._admit_new_rows()
+        if self._new_rows:
+            self._admit_new_rows()
         indices, count = np.asarray(indices, np.int64).ravel(), self.size() * self.n_envs
         largest = self.priorities.set(indices, errors.ravel(), float(self.epsilon), count)
         self.max_priority = max(self.max_priority, largest)
@@ -99,7 +100,8 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
         self.priorities.set(np.arange(count), state.get("priorities", np.ones(count)), 0.0, count)
 
     def _ready(self) -> ProportionalPriorities:
-        self._admit_new_rows()
+        if self._new_rows:
+            self._admit_new_rows()
         self.priorities.prepare(self._count_for_sampling())
         return self.priorities
 
@@ -107,5 +109,7 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
         if self._new_rows:
             end, count = self.pos * self.n_envs, min(self._new_rows, self.buffer_size) * self.n_envs
             indices, size = np.arange(end - count, end), self.rewards.size
-            self.priorities.set(indices % size, np.full(count, self.max_priority), 0.0, size)
+            self.priorities.set(
+                indices if end >= count else indices % size, np.full(count, self.max_priority), 0.0, size
+            )
             self._new_rows = 0
