@@ -81,5 +81,6 @@ def tables() -> dict[str, str]:
 
 
 if __name__ == "__main__":
+    current = tables()
     for page in PAGES:
-        page.write_text(with_tables(page.read_text(), tables()))
+        page.write_text(with_tables(page.read_text(), current))
