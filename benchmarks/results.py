@@ -9,6 +9,7 @@ from benchmarks import time_to_score
 from benchmarks.markdown import table, with_tables
 from sb3_ext.compare.folder import StudyFolder
 from sb3_ext.compare.record import Record
+from sb3_ext.compare.reporting.scores import Scores
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "docs" / "results.md", ROOT / "README.md"
@@ -30,13 +31,10 @@ def number(value: float) -> str:
     return format(value, ",.0f" if abs(value) >= 10 else ".2f").replace("-", "−")
 
 
-def finals(record: Record, label: str, env: str) -> list[float]:
-    return [record.curves[run].greedy[-1] for run in record.entries[label, env].run_ids]
-
-
 def cell(record: Record, label: str, env: str) -> str:
     """The mean and the range. Bold if at least four seeds in five end at the env's threshold."""
-    returns, threshold = finals(record, label, env), record.tasks[env].reward_threshold
+    scores = Scores(record, record.entries[label, env])
+    returns, threshold = scores.finals.tolist(), scores.threshold
     solved = threshold is not None and statistics.mean(value >= threshold for value in returns) >= 0.8
     mean, low, high = map(number, (statistics.mean(returns), min(returns), max(returns)))
     return (f"**{mean}**" if solved else mean) + ("" if low == high else f" ({low} to {high})")

@@ -10,7 +10,6 @@ from sb3_ext.compare.errors import StudyError
 from sb3_ext.compare.record import Entry, Record, Task
 from sb3_ext.compare.resolving import Request, default_baseline, env_definition
 from sb3_ext.compare.study import Study
-from sb3_ext.compare.values import MAX_SEED, whole_number
 
 
 def merge(record: Record, study: Study, requests: list[Request]) -> None:
@@ -26,12 +25,8 @@ def merge(record: Record, study: Study, requests: list[Request]) -> None:
 
 
 def _merge_protocol(record: Record, study: Study) -> None:
-    asked = {
-        name: whole_number(f"eval_{name}", value, *((0, MAX_SEED) if name == "seed" else ()))
-        for name in asdict(record.protocol)
-        if (value := getattr(study, f"eval_{name}")) is not None
-    }
-    protocol = replace(record.protocol, **asked)
+    asked = {name: getattr(study, f"eval_{name}") for name in asdict(record.protocol)}
+    protocol = replace(record.protocol, **{name: value for name, value in asked.items() if value is not None})
     if record.curves:
         _refuse_changes("the evaluation", asdict(record.protocol), asdict(protocol), "use another folder")
     record.protocol = protocol

@@ -11,9 +11,6 @@ from sb3_ext.compare.errors import StudyError
 
 Settings = dict[str, Any]
 
-# NumPy takes seeds below 2³², and runs, envs and episodes count up from the one given.
-MAX_SEED = 2**31 - 1
-
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _DECIMAL_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
 _EXPONENT_FORM = re.compile(rf"{_DECIMAL_FORM.pattern}[eE][-+]?\d+")

@@ -1,14 +1,24 @@
 """SB3's actor-critic policies with an action-value critic."""
 
+from functools import partial
 from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
-from torch import nn
+from torch import Tensor, nn
 
 MIXING_WIDTH = 64
+
+
+def _state_values(q_net: nn.Module, action_space: spaces.Space, latent: Tensor) -> Tensor:
+    if not isinstance(action_space, spaces.Discrete):
+        raise NotImplementedError(
+            f"For {type(action_space).__name__} actions this critic has Q(s, a) but no V(s). "
+            "For actions alone, call predict or get_distribution."
+        )
+    return q_net(latent)[:, :1]
 
 
 class QMlpPolicy(ActorCriticPolicy):
@@ -29,6 +39,8 @@ class QMlpPolicy(ActorCriticPolicy):
             self.q_net = nn.Sequential(
                 nn.Linear(inputs, MIXING_WIDTH), self.activation_fn(), nn.Linear(MIXING_WIDTH, 1)
             )
+        # SB3's forward, evaluate_actions and predict_values call this.
+        self.value_net = partial(_state_values, self.q_net, space)  # type: ignore[assignment]
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
 

@@ -13,6 +13,7 @@ from stable_baselines3 import A2C
 from sb3_ext.compare.record import Protocol
 from sb3_ext.compare.running import evaluation
 from sb3_ext.compare.running.training import train
+from sb3_ext.compare.study import MAX_SEED
 from tests.compare.support import job_for
 
 SHORT_PPO = {"n_steps": 16, "batch_size": 16, "n_epochs": 1}
@@ -102,3 +103,9 @@ def test_a_return_that_is_not_finite_is_no_score(tmp_path):
     hyperparams = job.entry.hyperparams | {"env_kwargs": {"prize": float("nan")}}
     with pytest.raises(FloatingPointError, match="step 0 gave a return of nan"):
         run(replace(job, entry=replace(job.entry, hyperparams=hyperparams)), tmp_path)
+
+
+@pytest.mark.parametrize("algo", ["a2c", "rainbow"])
+def test_the_largest_seeds_run(tmp_path, algo):
+    job = job_for(algo, seed=MAX_SEED, timesteps=20, eval_seed=MAX_SEED, eval_points=1)
+    assert len(run(job, tmp_path).greedy) == 2

@@ -118,3 +118,13 @@ def test_q_actor_critic_learns_its_policys_action_values(kind):
     )
     q_values = model._policy_and_q(model._batch.observations, model._batch.actions)[1]
     assert_close(q_values, torch.full_like(q_values, 2.0), atol=0.02, rtol=0)
+
+
+def test_q_actor_critics_policy_gives_sb3_the_mean_of_q_as_its_value():
+    model, observations = model_for(QActorCritic, "discrete").learn(50), torch.randn(6, 3)
+    _, values, _ = model.policy(observations)
+    q_values = torch.stack([model._policy_and_q(observations, torch.full((6, 1), a))[1] for a in range(3)], 1)
+    probabilities = model.policy.get_distribution(observations).distribution.probs
+    assert_close(values, (probabilities * q_values).sum(1, keepdim=True))
+    with pytest.raises(NotImplementedError, match="Box actions .* no V"):
+        model_for(QActorCritic, "box").policy(observations)
