@@ -1,4 +1,4 @@
-"""A task with Dict observations that no setting was tuned on. Importing this registers it."""
+"""A task with Dict observations for trying the `default` entries. Importing this registers it."""
 
 from copy import deepcopy
 from typing import Any
@@ -14,7 +14,8 @@ SPEED, REACH = 0.2, 0.25
 class Courier(gymnasium.Env):
     """Fetch a parcel, then bring it to a depot. Each earns 1, and each step costs a tenth of the distance to go.
 
-    Which place counts depends on ``carrying``, so a policy needs every part of the observation.
+    Which place counts depends on ``carrying``, so a policy needs every part of the observation. Heading straight for
+    each clears the reward threshold, and fetching the parcel alone does not.
     """
 
     def __init__(self, continuous: bool = False) -> None:
@@ -38,7 +39,7 @@ class Courier(gymnasium.Env):
         return deepcopy(self.state), arrived - distance / 10, bool(arrived and carrying), False, {}
 
 
-gymnasium.register("Courier-v0", "benchmarks.courier:Courier", max_episode_steps=50)
-gymnasium.register(
-    "CourierContinuous-v0", "benchmarks.courier:Courier", max_episode_steps=50, kwargs={"continuous": True}
-)
+for name, continuous in ("Courier-v0", False), ("CourierContinuous-v0", True):
+    gymnasium.register(
+        name, "benchmarks.courier:Courier", reward_threshold=1, max_episode_steps=50, kwargs={"continuous": continuous}
+    )

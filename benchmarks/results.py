@@ -3,7 +3,10 @@
 import json
 import math
 import statistics
+from collections import defaultdict
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks import time_to_score
 from benchmarks.markdown import table, with_tables
@@ -15,11 +18,16 @@ ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "docs" / "results.md", ROOT / "README.md"
 # Each table of final returns, and the studies that it joins.
 TABLES = {
-    "dqn family": ["dqn_family"],
+    "dqn family": ["dqn_family", "lunar_lander", "lunar_lander_long"],
     "policy gradients": ["policy_gradient", "policy_gradient_landers"],
-    "a2c and trpo": ["a2c_trpo"],
+    "a2c and trpo": ["a2c", "trpo"],
     "continuous": ["continuous", "continuous_lander"],
-    "default entries": ["default_entries", "default_entries_taxi", "default_entries_continuous"],
+    "minatar": ["minatar"],
+    "ablation": ["rainbow_ablation"],
+    "mujoco": ["mujoco"],
+    "default dqn": ["default_dqn"],
+    "default policy gradients": ["default_policy_gradient"],
+    "default continuous": ["default_continuous"],
 }
 
 
@@ -31,24 +39,28 @@ def number(value: float) -> str:
     return format(value, ",.0f" if abs(value) >= 10 else ".2f").replace("-", "−")
 
 
-def cell(record: Record, label: str, env: str) -> str:
+def cell(scores: Scores) -> str:
     """The mean and the range. Bold if at least four seeds in five end at the env's threshold."""
-    scores = Scores(record, record.entries[label, env])
-    returns, threshold = scores.finals.tolist(), scores.threshold
-    solved = threshold is not None and statistics.mean(value >= threshold for value in returns) >= 0.8
-    mean, low, high = map(number, (statistics.mean(returns), min(returns), max(returns)))
+    returns = scores.finals
+    solved = scores.threshold is not None and (returns >= scores.threshold).mean() >= 0.8
+    mean, low, high = map(number, (returns.mean(), returns.min(), returns.max()))
     return (f"**{mean}**" if solved else mean) + ("" if low == high else f" ({low} to {high})")
 
 
 def final_returns(records: list[Record]) -> str:
-    by_env = {env: record for record in records for env in record.tasks}
-    labels = dict.fromkeys(label for record in records for label in record.labels)
-    budgets = ["Steps", *(f"{record.tasks[env].timesteps:,}" for env, record in by_env.items())]
+    """A column for each env and budget, and a row for each label."""
+    columns: dict[tuple[str, int], dict[str, Scores]] = defaultdict(dict)
+    for record in records:
+        for (label, env), entry in record.entries.items():
+            columns[env, record.tasks[env].timesteps][label] = Scores(record, entry)
+    untrained = ([scores.greedy[0] for scores in column.values()] for column in columns.values())
     rows = [
-        [f"`{label}`", *(cell(r, label, env) if (label, env) in r.entries else "" for env, r in by_env.items())]
-        for label in labels
+        ["Steps", *(f"{timesteps:,}" for _, timesteps in columns)],
+        ["Untrained", *(number(np.mean(returns)) for returns in untrained)],
     ]
-    return table(["", *by_env], [budgets, *rows])
+    for label in dict.fromkeys(label for record in records for label in record.labels):
+        rows.append([f"`{label}`", *(cell(column[label]) if label in column else "" for column in columns.values())])
+    return table(["", *(env for env, _ in columns)], rows)
 
 
 def times() -> tuple[str, str]:
@@ -65,7 +77,9 @@ def times() -> tuple[str, str]:
         fastest = min(peer["seconds"] for peer in peers.values() if peer["reached"])
         limits = peers["dqn"]["seconds"] / 10, fastest / 2
         each = ", ".join("never" if math.isinf(value) else f"{value:.1f}" for value in seconds)
-        seeds.append([env, each, *(str(sum(value <= limit for value in seconds)) for limit in limits)])
+        seeds.append(
+            [env, each, *(f"{sum(value <= limit for value in seconds)} of {len(seconds)}" for limit in limits)]
+        )
     return (
         table(["Seconds", "sb3_ext", *map(str.upper, time_to_score.BASELINES)], medians),
         table(["", "Our seconds, by seed", "10x sooner than DQN", "2x sooner than any that gets there"], seeds),

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from stable_baselines3.common.utils import set_random_seed
@@ -37,7 +38,8 @@ OURS = {
     "LunarLander-v3": "dueling_dqn",
 }
 BASELINES = "dqn", "ppo", "a2c", "trpo"
-SOURCES = "dqn_family", "policy_gradient", "policy_gradient_landers", "a2c_trpo"
+# Where two studies hold the same entry, the later one counts.
+SOURCES = "dqn_family", "lunar_lander", "policy_gradient", "policy_gradient_landers", "a2c", "trpo", "acrobot_race"
 
 
 def first_point(record: Record, run: RunId) -> float:
@@ -48,13 +50,14 @@ def first_point(record: Record, run: RunId) -> float:
 
 def runs_to_time() -> Iterator[tuple[Record, RunId]]:
     """Every seed of ours. A baseline trains at a steady rate, so its median run in steps stands for its median time."""
-    for record in (StudyFolder(STUDIES / name).load() for name in SOURCES):
-        for (label, env), entry in record.entries.items():
-            runs = sorted(entry.run_ids, key=lambda run: first_point(record, run)) if env in OURS else []
-            if label == OURS.get(env):
-                yield from ((record, run) for run in runs)
-            elif label in BASELINES and runs:
-                yield record, runs[len(runs) // 2]
+    records = [StudyFolder(STUDIES / name).load() for name in SOURCES]
+    holders = {(label, env): record for record in records for label, env in record.entries if env in OURS}
+    for (label, env), record in holders.items():
+        runs = sorted(record.entries[label, env].run_ids, key=partial(first_point, record))
+        if label == OURS[env]:
+            yield from ((record, run) for run in runs)
+        elif label in BASELINES:
+            yield record, runs[(len(runs) - 1) // 2]
 
 
 def train_to(record: Record, run: RunId, steps: int) -> tuple[float, float]:

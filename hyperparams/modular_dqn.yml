@@ -58,18 +58,57 @@ MountainCar-v0:
 
 LunarLander-v3:
   policy: MlpPolicy
-  n_timesteps: 100_000
+  n_timesteps: 250_000
   n_envs: 8
-  normalize: true
-  n_steps: 3
+  normalize: {norm_obs: true, norm_reward: false}
+  gamma: 0.995
+  n_steps: 5
   learning_rate: lin_1.5e-3
   batch_size: 128
+  buffer_size: 50_000
   learning_starts: 500
   train_freq: 1
   target_update_interval: 200
-  exploration_final_eps: 0.1
-  exploration_fraction: 0.2
   policy_kwargs: {net_arch: [128, 128]}
+
+# Rainbow without its noise.
+MinAtar/Breakout-v1:
+  policy: CnnPolicy
+  n_timesteps: 1_000_000
+  n_envs: 8
+  gamma: 0.98
+  n_steps: 5
+  learning_rate: lin_1e-3
+  batch_size: 64
+  buffer_size: 100_000
+  learning_starts: 5000
+  train_freq: 1
+  target_update_interval: 500
+  exploration_final_eps: 0.01
+  double: true
+  dueling: mean
+  distribution: categorical
+  n_atoms: 31
+  prioritized: true
+
+# Rainbow without its noise and priorities.
+MinAtar/SpaceInvaders-v1:
+  policy: CnnPolicy
+  n_timesteps: 1_000_000
+  n_envs: 16
+  gamma: 0.98
+  n_steps: 5
+  learning_rate: lin_7e-4
+  batch_size: 64
+  buffer_size: 100_000
+  learning_starts: 5000
+  train_freq: 1
+  target_update_interval: 500
+  exploration_final_eps: 0.01
+  double: true
+  dueling: mean
+  distribution: categorical
+  n_atoms: 31
 
 # Customary Atari settings: started, but not run in full.
 atari:

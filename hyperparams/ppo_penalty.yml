@@ -85,6 +85,23 @@ LunarLanderContinuous-v3:
   kl_target: 0.015
   ent_coef: 0.005
 
+# The PPO paper's MuJoCo settings, with its 2,048 steps spread over eight envs and a falling rate.
+Hopper-v5:
+  policy: MlpPolicy
+  n_timesteps: 1_000_000
+  n_envs: 8
+  normalize: true
+  n_steps: 256
+  learning_rate: lin_3e-4
+
+HalfCheetah-v5:
+  policy: MlpPolicy
+  n_timesteps: 1_000_000
+  n_envs: 8
+  normalize: true
+  n_steps: 256
+  learning_rate: lin_3e-4
+
 # Customary Atari settings: started, but not run in full.
 atari:
   env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]

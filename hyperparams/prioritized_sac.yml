@@ -1,7 +1,16 @@
-# The class's own defaults.
 default:
   policy: auto
-  n_timesteps: 1_000_000
+  n_timesteps: 200_000
+  n_envs: 4
+  normalize: {norm_obs: false, norm_reward: true}
+  gamma: 0.98
+  n_steps: 3
+  learning_rate: lin_2e-3
+  batch_size: 128
+  learning_starts: 1000
+  tau: 0.02
+  ent_coef: auto_0.1
+  policy_kwargs: {net_arch: [128, 128]}
 
 Pendulum-v1:
   policy: MlpPolicy

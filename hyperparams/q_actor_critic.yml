@@ -1,13 +1,13 @@
 default:
   policy: auto
-  n_timesteps: 500_000
-  n_envs: 16
+  n_timesteps: 1_000_000
+  n_envs: 64
   normalize: {norm_obs: false, norm_reward: true}
-  gamma: 0.98
+  gamma: 0.95
   n_steps: 2
-  learning_rate: lin_1e-3
+  learning_rate: lin_5e-3
   vf_coef: 5
-  ent_coef: 0.1
+  ent_coef: 0.15
 
 CartPole-v1:
   policy: MlpPolicy

@@ -1,9 +1,11 @@
 default:
   policy: auto
-  n_timesteps: 500_000
-  normalize: {norm_obs: false, norm_reward: true}
-  n_episodes: 1
-  learning_rate: lin_3e-3
+  n_timesteps: 1_000_000
+  n_envs: 16
+  n_episodes: 32
+  learning_rate: lin_1e-2
+  normalize_advantage: true
+  ent_coef: lin_0.05
 
 CartPole-v1:
   policy: MlpPolicy

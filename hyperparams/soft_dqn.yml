@@ -8,6 +8,8 @@ default:
   learning_starts: 500
   train_freq: 1
   target_update_interval: 1000
+  exploration_final_eps: 0.1
+  exploration_initial_eps: 1
   ent_coef: 0.003
   policy_kwargs: {net_arch: [128, 128]}
 
@@ -56,18 +58,19 @@ MountainCar-v0:
 
 LunarLander-v3:
   policy: MlpPolicy
-  n_timesteps: 100_000
+  n_timesteps: 250_000
   n_envs: 8
-  normalize: true
-  n_steps: 3
+  normalize: {norm_obs: true, norm_reward: false}
+  gamma: 0.995
+  n_steps: 5
   learning_rate: lin_1.5e-3
   batch_size: 128
+  buffer_size: 50_000
   learning_starts: 500
   train_freq: 1
   target_update_interval: 200
-  exploration_final_eps: 0.1
-  exploration_fraction: 0.2
-  ent_coef: 0.005
+  exploration_final_eps: 0.05
+  ent_coef: 0.01
   exploration_initial_eps: 1
   policy_kwargs: {net_arch: [128, 128]}
 

@@ -1,7 +1,15 @@
-# The class's own defaults.
 default:
   policy: auto
   n_timesteps: 200_000
+  n_envs: 4
+  normalize: {norm_obs: false, norm_reward: true}
+  gamma: 0.98
+  learning_rate: lin_2e-3
+  learning_starts: 1000
+  tau: 0.05
+  ent_coef: 0.02
+  n_particles: 8
+  n_value_samples: 8
 
 Pendulum-v1:
   policy: MlpPolicy

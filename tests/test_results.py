@@ -1,9 +1,11 @@
 """The published results are those of the committed studies, and the studies ran the shipped settings."""
 
+import gymnasium
+import numpy as np
 import pytest
 import yaml
 
-from benchmarks import results, time_to_score
+from benchmarks import courier, results, time_to_score
 from benchmarks.markdown import with_tables
 from sb3_ext.compare.study_yaml import read_study
 from sb3_ext.compare.values import plain_settings
@@ -28,3 +30,19 @@ def test_a_study_holds_every_run_of_its_file_at_the_shipped_settings(name):
             shipped = plain_settings(name, entries.get(env, entries["default"])) | study.params | variant.params
             assert shipped.pop("n_timesteps") == record.tasks[env].timesteps or env not in entries
             assert record.entries[variant.label, env].hyperparams == shipped
+
+
+@pytest.mark.parametrize("name", ["Courier-v0", "CourierContinuous-v0"])
+@pytest.mark.parametrize("destination", ["depot", "parcel"])
+def test_a_courier_reaches_the_threshold_only_by_delivering(name, destination):
+    env, total = gymnasium.make(name), 0
+    for seed in range(100):
+        (state, _), done = env.reset(seed=seed), False
+        while not done:
+            way = state[destination if state["carrying"] else "parcel"] - state["courier"]
+            action = (
+                np.clip(way / courier.SPEED, -1, 1) if "Continuous" in name else np.argmax(courier.DIRECTIONS @ way)
+            )
+            state, reward, terminated, truncated, _ = env.step(action)
+            total, done = total + reward, terminated or truncated
+    assert (total / 100 >= env.spec.reward_threshold) == (destination == "depot")

@@ -6,6 +6,8 @@ first_seed: 101
 eval_points: 10
 eval_episodes: 20
 algos:
+  - sac
+  - td3
   - {algo: soft_q, params: {compile: true}}
   - {algo: prioritized_sac, params: {compile: true}}
   - {algo: prioritized_td3, params: {compile: true}}

@@ -1,7 +1,7 @@
-# The budgets are those of RL Zoo's DQN. Compiling only shortens the study; the two entries that
-# benchmarks/time_to_score.py times run as shipped.
-envs: [CartPole-v1, Acrobot-v1, MountainCar-v0, LunarLander-v3]
-timesteps: {CartPole-v1: 5e4, Acrobot-v1: 1e5, MountainCar-v0: 1.2e5, LunarLander-v3: 1e5}
+# The budgets are those of RL Zoo's DQN. Compiling only shortens the study; dueling_dqn and rainbow
+# run as shipped, since benchmarks/time_to_score.py times them.
+envs: [CartPole-v1, Acrobot-v1, MountainCar-v0]
+timesteps: {CartPole-v1: 5e4, Acrobot-v1: 1e5, MountainCar-v0: 1.2e5}
 seeds: 5
 first_seed: 101
 eval_episodes: 20

@@ -108,6 +108,17 @@ def test_the_default_entry_takes_dict_observations(name, zoo, tmp_path):
     assert model.policy_class is algorithm.policy_aliases["MultiInputPolicy"] and model._n_updates > 0
 
 
+@pytest.mark.parametrize(
+    ("name", "env", "sooner"),
+    [("modular_dqn", "MinAtar/Breakout-v1", "learning_starts:100"), ("ppo_penalty", "Hopper-v5", "n_steps:16")],
+)
+def test_the_entries_for_optional_envs_train_and_play(name, env, sooner, zoo, tmp_path):
+    output = zoo("train", "--algo", name, "--env", env, "-n", 256, "--eval-freq", -1, "-params", sooner)
+    assert "Using 'default' hyperparameters" not in output
+    assert ALGORITHMS[name][0].load(next(tmp_path.rglob("*.zip")))._n_updates > 0
+    assert "Mean reward" in zoo("enjoy", "--algo", name, "--env", env, "-f", "logs", "--no-render", "-n", 1000)
+
+
 def test_record_video_and_the_plots(zoo, tmp_path):
     for _ in range(2):  # The Zoo's plot_from_file cannot take a single run.
         zoo("train", *short("rainbow"), "-n", 300, "--eval-freq", 100, "--eval-episodes", 2)
