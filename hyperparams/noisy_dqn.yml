@@ -9,8 +9,10 @@ default:
   learning_starts: 500
   train_freq: 1
   target_update_interval: 1000
-  exploration_final_eps: 0.1
+  exploration_final_eps: 0.01
   exploration_initial_eps: 1
+  exploration_fraction: 0.2
+  noisy_sample_freq: 1
   policy_kwargs: {net_arch: [128, 128]}
 
 CartPole-v1:
