@@ -20,6 +20,7 @@ CartPole-v1:
   vf_coef: 5
   ent_coef: 0.1
 
+# Does not solve the task; see docs/results.md.
 Acrobot-v1:
   policy: MlpPolicy
   n_timesteps: 100_000

@@ -30,6 +30,7 @@ MountainCar-v0:
   n_episodes: 1
   learning_rate: lin_3e-3
 
+# Does not solve the task; see docs/results.md.
 LunarLander-v3:
   policy: MlpPolicy
   n_timesteps: 400_000

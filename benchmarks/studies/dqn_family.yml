@@ -1,5 +1,5 @@
-# The budgets are those of RL Zoo's DQN. Compiling only shortens the study; dueling_dqn and rainbow
-# run as shipped, since benchmarks/time_to_score.py times them.
+# The budgets are those of RL Zoo's DQN. Compiling only shortens the study; rainbow runs as shipped,
+# since benchmarks/time_to_score.py times it.
 envs: [CartPole-v1, Acrobot-v1, MountainCar-v0]
 timesteps: {CartPole-v1: 5e4, Acrobot-v1: 1e5, MountainCar-v0: 1.2e5}
 seeds: 5

@@ -8,7 +8,8 @@ from sb3_ext.compare.errors import StudyError, unknown_name
 from sb3_ext.compare.values import Settings, plain_settings, whole_number
 
 MAX_LABEL_LENGTH = 60
-MAX_SEED = 2**32 - 1  # NumPy's limit.
+# NumPy takes seeds below 2³², and runs, envs and episodes count up from the one given.
+MAX_SEED = 2**32 - 2**20
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _RESERVED_PARAMS = {
     "n_timesteps": "all algorithms share one budget, so set timesteps instead",
@@ -84,7 +85,7 @@ class Study:
         if not self.variants or not self.envs:
             raise StudyError("a study needs at least one algorithm (algos) and one environment (envs)")
         self.seeds = whole_number("seeds", self.seeds)
-        self.first_seed = whole_number("first_seed", self.first_seed, maximum=MAX_SEED + 1 - self.seeds)
+        self.first_seed = whole_number("first_seed", self.first_seed, maximum=MAX_SEED)
         if self.eval_seed is not None:
             self.eval_seed = whole_number("eval_seed", self.eval_seed, 0, MAX_SEED)
         for name in ("eval_points", "eval_episodes", "eval_max_steps"):

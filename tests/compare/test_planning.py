@@ -34,7 +34,7 @@ def test_all_misspelt_names_are_reported_at_once():
         ({"baseline": "a3c"}, "unknown baseline 'a3c'"),
         ({"eval_points": 0}, "eval_points must be a whole number"),
         ({"eval_seed": 2**32}, "eval_seed must be at most"),
-        ({"first_seed": 2**32 - 1, "seeds": 2}, "first_seed must be at most"),
+        ({"first_seed": 2**32 - 1}, "first_seed must be at most"),
         ({"params": {"env_kwargs": 3}}, "env_kwargs must map names to values"),
     ],
 )

@@ -105,7 +105,7 @@ def test_a_return_that_is_not_finite_is_no_score(tmp_path):
         run(replace(job, entry=replace(job.entry, hyperparams=hyperparams)), tmp_path)
 
 
-@pytest.mark.parametrize("algo", ["a2c", "rainbow"])
-def test_the_largest_seeds_run(tmp_path, algo):
-    job = job_for(algo, seed=MAX_SEED, timesteps=20, eval_seed=MAX_SEED, eval_points=1)
+@pytest.mark.parametrize(("algo", "env"), [("a2c", "Guess-v0"), ("modular_dqn", "MinAtar/Breakout-v1")])
+def test_the_largest_seeds_run(tmp_path, algo, env):
+    job = job_for(algo, env, seed=MAX_SEED, timesteps=20, eval_seed=MAX_SEED, eval_points=1)
     assert len(run(job, tmp_path).greedy) == 2
