@@ -30,7 +30,7 @@ from sb3_ext.compare.running.experiment import Experiment
 
 STUDIES = Path(__file__).with_name("studies")
 RESULTS = Path(__file__).with_suffix(".json")
-# Our quickest entry on each env, as judged on the tuning seeds.
+# The entry that we time on each env. docs/results.md says which were chosen after a look at the reported seeds.
 OURS = {
     "CartPole-v1": "ppo_penalty",
     "Acrobot-v1": "ppo_penalty",
