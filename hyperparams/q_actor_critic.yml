@@ -78,3 +78,15 @@ LunarLanderContinuous-v3:
   learning_rate: lin_1e-3
   vf_coef: 5
   ent_coef: 0.01
+
+# Customary Atari settings: started, but not run in full.
+atari:
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  frame_stack: 4
+  policy: CnnPolicy
+  n_timesteps: 10_000_000
+  n_envs: 16
+  n_steps: 5
+  gamma: 0.99
+  learning_rate: lin_2.5e-4
+  ent_coef: 0.01

@@ -54,3 +54,14 @@ LunarLanderContinuous-v3:
   n_episodes: 1
   learning_rate: lin_3e-3
   normalize_advantage: true
+
+# Customary Atari settings: started, but not run in full.
+atari:
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  frame_stack: 4
+  policy: CnnPolicy
+  n_timesteps: 10_000_000
+  n_episodes: 4
+  learning_rate: lin_2.5e-4
+  normalize_advantage: true
+  ent_coef: 0.01

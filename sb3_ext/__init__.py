@@ -1,7 +1,6 @@
 """Rainbow and its parts, Soft Q-Learning, REINFORCE and PPO-Penalty for Stable-Baselines3."""
 
 from sb3_ext import envs, functional
-from sb3_ext.common.overestimation import OverestimationCallback
 from sb3_ext.continuous import PrioritizedSAC, PrioritizedTD3, SoftQLearning
 from sb3_ext.dqn import (
     DistributionalDQN,
@@ -15,6 +14,7 @@ from sb3_ext.dqn import (
     SoftDQN,
 )
 from sb3_ext.engine import CompileError, NonFiniteError
+from sb3_ext.overestimation import OverestimationCallback
 from sb3_ext.policy_gradient import REINFORCE, PPOPenalty, QActorCritic
 from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
 from sb3_ext.zoo import register

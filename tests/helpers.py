@@ -139,16 +139,20 @@ def logged(model, name):
 
 def record_updates(model):
     """A list that fills with the arguments of each update."""
-    calls, update = [], model._step.update
+    calls, update = [], model._learner.update
 
     def recording(*arguments):
         calls.append(arguments)
         return update(*arguments)
 
-    model._step.update = recording
+    model._learner.update = recording
     return calls
+
+
+def sample(model, batch_size):
+    return model._batch_source().sample(batch_size)
 
 
 def all_transitions(model):
     buffer = model.replay_buffer
-    return buffer.transitions(np.arange(buffer.size() * buffer.n_envs), model._normalizer())
+    return buffer.transitions(np.arange(buffer.size() * buffer.n_envs), model._batch_source().normalizer)

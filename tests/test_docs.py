@@ -10,7 +10,7 @@ from stable_baselines3 import DQN
 
 import sb3_ext.compare
 from sb3_ext import cli
-from sb3_ext.common.algorithm import Algorithm
+from sb3_ext.base.algorithm import Algorithm
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

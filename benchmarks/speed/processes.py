@@ -17,7 +17,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from benchmarks.speed.training import make_env, make_model
 from benchmarks.speed.workloads import SB3_DQN, WORKLOADS
 from sb3_ext import PrioritizedDQN, PrioritizedReplayBuffer
-from sb3_ext.common import checked_env
+from sb3_ext.base import stepper
 
 
 def zoo_command(name: str, algo: str, steps: int) -> dict[str, float]:
@@ -39,10 +39,9 @@ def checks_cost() -> dict[str, float]:
     """The share of the fastest workload's time that its checks take, from stretches with and without them in turn."""
     model = make_model(WORKLOADS["dqn"], "compiled").learn(2000)
     checks = [
-        (checked_env, "surely_finite"),
-        (checked_env, "require_finite"),
-        (model._step, "check"),
-        (model, "_between_steps"),
+        (stepper, "_is_finite"),
+        (model._learner._compiled, "check"),
+        (model, "_begin_step"),
         (model, "_follow_changes"),
     ]
 

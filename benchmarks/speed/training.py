@@ -43,7 +43,7 @@ def make_model(workload: Workload, contender: str) -> Any:
     return algorithm(workload.policy, make_env(workload), seed=0, device="cpu", **settings)
 
 
-def _trainer(workload: Workload, contender: str) -> Callable[[int], int]:
+def trainer(workload: Workload, contender: str) -> Callable[[int], int]:
     """A function that trains for about so many more steps, and says how many it took."""
     if contender == "tianshou":
         peers = importlib.import_module("benchmarks.speed.tianshou_peers")
@@ -65,7 +65,7 @@ def throughput(name: str, contender: str) -> dict[str, float]:
     workload, started = WORKLOADS[name], time.perf_counter()
     if contender == "bfloat16":
         importlib.import_module("torch").backends.mkldnn.matmul.fp32_precision = "bf16"
-    train = _trainer(workload, contender)
+    train = trainer(workload, contender)
     train(workload.warm_up)
     start_up, rates = time.perf_counter() - started, []
     for _ in range(REPEATS):

@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 from benchmarks.theory.runs import measured, panels
-from sb3_ext.common.overestimation import OverestimationCallback
+from sb3_ext import OverestimationCallback
 from sb3_ext.dqn import ModularDQN
 
 STEPS, EVALUATIONS = 40_000, 20

@@ -1,7 +1,7 @@
 """What the algorithms for Box actions share: acting in [-1, 1], and fitting critics."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,10 +11,11 @@ from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor
 
-from sb3_ext.common.acting import as_array, as_env_actions, as_tensors
-from sb3_ext.common.off_policy import OffPolicy
-from sb3_ext.common.replay_algorithm import Batch
-from sb3_ext.engine import Descent
+from sb3_ext.arrays import as_array, as_tensors
+from sb3_ext.base.batches import Batch
+from sb3_ext.base.off_policy import OffPolicy
+from sb3_ext.base.spaces import as_env_actions
+from sb3_ext.engine import Descent, TargetNetwork
 from sb3_ext.functional import td_target, weighted_mean
 
 
@@ -32,6 +33,14 @@ def smallest(q_values: tuple[Tensor, ...]) -> Tensor:
 class ContinuousControl(OffPolicy):
     action_spaces = (spaces.Box,)
     action_space_hint = "For Discrete actions, use PrioritizedDQN or SoftDQN."
+    rebuilt: ClassVar[tuple[str, ...]] = (
+        "critic",
+        "critic_target",
+        "_critic_descent",
+        "_critic_weights",
+        "_critic_target",
+        "_actor_descent",
+    )
 
     action_space: spaces.Box
     critic: ContinuousCritic
@@ -52,22 +61,29 @@ class ContinuousControl(OffPolicy):
             raise ValueError(f"action_noise must be one of SB3's ActionNoise objects, not {self.action_noise!r}.")
 
     def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
-        actions = self._scaled_actions(as_tensors(observations, self.device), None if deterministic else rng)
+        inputs = as_tensors(observations, self.device)
+        actions = self._learner.layers.infer(self._scaled_actions, inputs, None if deterministic else rng)
         return as_env_actions(as_array(actions), self.action_space, scaled=True)
 
     def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
         return self._scaled_actions(observations, self._rng)
 
-    @torch.no_grad()
     def _explore(self, warming_up: bool, action_noise: ActionNoise | None) -> tuple[np.ndarray, np.ndarray]:
         if warming_up and not (self.use_sde and self.use_sde_at_warmup):
             actions = self._rng.uniform(-1, 1, (self.n_envs, self._action_size))
         else:
-            actions = as_array(self._exploring_actions(as_tensors(self._last_obs, self.device)))
+            actions = as_array(
+                self._learner.layers.infer(self._exploring_actions, as_tensors(self._last_obs, self.device))
+            )
         if action_noise is not None:
             noise = action_noise()
             actions = np.clip((actions.reshape(-1, *self.action_space.shape) + noise).reshape(actions.shape), -1, 1)
         return as_env_actions(actions, self.action_space, scaled=True), actions
+
+    def _build_critics(self) -> None:
+        self._critic_descent = Descent("critic's", self.critic)
+        self._critic_weights = critic_weights(self.critic)
+        self._critic_target = TargetNetwork(self.critic, self.critic_target)
 
     def _fit_critics(self, batch: Batch, next_values: Tensor, scale: float) -> dict[str, Tensor]:
         """One step on ``scale`` · Σ_critics mean(w δ²). The priority is the critics' mean |δ|."""
@@ -77,7 +93,3 @@ class ContinuousControl(OffPolicy):
         self._critic_descent.minimize(loss)
         priorities = {"priorities": errors.detach().abs().mean(1)} if self.prioritized else {}
         return {"critic_loss": loss.detach(), **priorities}
-
-    def _excluded_save_params(self) -> list[str]:
-        optimisation = ["_critic_descent", "_actor_descent", "_critic_weights", "_critic_target", "_actor_target"]
-        return [*super()._excluded_save_params(), *optimisation, "critic", "critic_target"]

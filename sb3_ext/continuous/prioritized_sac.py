@@ -11,13 +11,13 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from stable_baselines3.sac.policies import Actor, SACPolicy
 from torch import Tensor
 
-from sb3_ext.common import settings, temperature
-from sb3_ext.common.acting import refuse_overrides
-from sb3_ext.common.replay_algorithm import Batch
-from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
-from sb3_ext.common.settings import Either, Rule
-from sb3_ext.continuous.base import ContinuousControl, critic_weights, smallest
-from sb3_ext.engine import Descent, Step, TargetNetwork, frozen
+from sb3_ext.base import settings
+from sb3_ext.base.batches import Batch, BatchSource
+from sb3_ext.base.settings import Either, Rule, refuse_overrides
+from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
+from sb3_ext.continuous.base import ContinuousControl, smallest
+from sb3_ext.engine import Descent, Learner, frozen
+from sb3_ext.engine.layers import through_hooks
 from sb3_ext.functional import (
     Scalar,
     gaussian_log_prob,
@@ -34,9 +34,10 @@ class PrioritizedSAC(ContinuousControl, SAC):
     """
 
     setting_rules: ClassVar[dict[str, Rule]] = ContinuousControl.setting_rules | {
-        "ent_coef": Either(temperature.tuned, settings.POSITIVE),
+        "ent_coef": Either(settings.tuned_temperature, settings.POSITIVE),
         "target_entropy": Either(settings.AUTO, settings.FINITE),
     }
+    rebuilt: ClassVar[tuple[str, ...]] = ("_temperature_descent",)
 
     def __init__(
         self,
@@ -104,17 +105,16 @@ class PrioritizedSAC(ContinuousControl, SAC):
         if self.target_entropy == "auto":
             self.target_entropy = -float(self._action_size)  # As SB3 sets it, but without needing an env.
 
-    def _build(self) -> Step:
-        refuse_overrides(self.policy, SACPolicy, ("predict", "_predict"))
-        refuse_overrides(self.actor, Actor, ("forward", "action_log_prob"))
-        self._critic_descent, self._actor_descent = Descent("critic's", self.critic), Descent("actor's", self.actor)
-        self._critic_weights = critic_weights(self.critic)
-        self._critic_target = TargetNetwork(self.critic, self.critic_target)
+    def _build(self) -> Learner:
+        refuse_overrides(self.policy_class, SACPolicy, ("predict", "_predict"))
+        refuse_overrides(type(self.actor), Actor, ("forward", "action_log_prob"))
+        self._build_critics()
+        self._actor_descent = Descent("actor's", self.actor)
         descents = [self._critic_descent, self._actor_descent]
         if self.log_ent_coef is None:
-            return Step(self._update, self.policy, descents)
+            return Learner(self._update, self.policy, descents)
         self._temperature_descent = Descent("temperature's", self, "ent_coef_optimizer")
-        return Step(self._update, self.policy, [*descents, self._temperature_descent], [self.log_ent_coef])
+        return Learner(self._update, self.policy, [*descents, self._temperature_descent], [self.log_ent_coef])
 
     def _wiring(self) -> tuple[Any, ...]:
         return (*super()._wiring(), isinstance(self.ent_coef, str))
@@ -165,28 +165,26 @@ class PrioritizedSAC(ContinuousControl, SAC):
         correction = tanh_log_jacobian(unsquashed, self.actor.action_dist.epsilon)
         return unsquashed.tanh(), gaussian_log_prob(unsquashed, mean, log_std) - correction
 
-    def _train_step(self, batch_size: int) -> dict[str, Tensor]:
-        batch, indices = self._sample(batch_size)
+    def _learn_from(self, batch: Batch, source: BatchSource) -> dict[str, Tensor]:
         if self.use_sde:
             noise = next_noise = self._normal(*self.actor.get_std().shape)
         else:
-            noise, next_noise = self._normal(2, batch_size, self._action_size)
+            noise, next_noise = self._normal(2, len(batch.rewards), self._action_size)
         if self.log_ent_coef is None:
             self.logger.record("train/ent_coef", self.ent_coef)
         ent_coef = 0.0 if isinstance(self.ent_coef, str) else float(self.ent_coef)
         tau = float(self.tau) if self._n_updates % self.target_update_interval == 0 else None
-        return self._feed_back(indices, self._step(batch, noise, next_noise, ent_coef, float(self.target_entropy), tau))
+        return self._learner(batch, noise, next_noise, ent_coef, float(self.target_entropy), tau)
 
     def _scaled_actions(self, observations: PyTorchObs, rng: np.random.Generator | None) -> Tensor:
-        mean, log_std, _ = self._gaussian(observations)
-        return (mean if rng is None else mean + log_std.exp() * self._normal(*mean.shape, rng=rng)).tanh()
+        def sample(observations: PyTorchObs) -> Tensor:
+            mean, log_std, _ = self._gaussian(observations)
+            return (mean if rng is None else mean + log_std.exp() * self._normal(*mean.shape, rng=rng)).tanh()
+
+        return through_hooks(self.actor, sample, observations)
 
     def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
         if not self.use_sde:
             return super()._exploring_actions(observations)
-        if self._held_noise is None or self._noise_is_stale(self._collected[0]):
-            self._held_noise = self._normal(self.n_envs, *self.actor.get_std().shape)
-        return self._sample_with_log_prob(observations, self._held_noise)[0]
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_temperature_descent"]
+        noise = self._hold_sde_noise(self._collected[0], self.actor.get_std().shape)
+        return through_hooks(self.actor, lambda inputs: self._sample_with_log_prob(inputs, noise)[0], observations)

@@ -11,13 +11,12 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor
 
-from sb3_ext.common import settings
-from sb3_ext.common.acting import refuse_overrides
-from sb3_ext.common.replay_algorithm import Batch
-from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
-from sb3_ext.common.settings import Rule
-from sb3_ext.continuous.base import ContinuousControl, critic_weights, smallest
-from sb3_ext.engine import Descent, Step, TargetNetwork, frozen
+from sb3_ext.base import settings
+from sb3_ext.base.batches import Batch, BatchSource
+from sb3_ext.base.settings import Rule, refuse_overrides
+from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
+from sb3_ext.continuous.base import ContinuousControl, smallest
+from sb3_ext.engine import Descent, Learner, TargetNetwork, frozen
 from sb3_ext.functional import Scalar
 
 
@@ -33,6 +32,10 @@ class PrioritizedTD3(ContinuousControl, TD3):
         "target_policy_noise": settings.NON_NEGATIVE,
         "target_noise_clip": settings.Number(0, ends="[]"),
     }
+    rebuilt: ClassVar[tuple[str, ...]] = (
+        *("_actor_target", "actor_batch_norm_stats", "actor_batch_norm_stats_target"),
+        *("critic_batch_norm_stats", "critic_batch_norm_stats_target"),
+    )
 
     def __init__(
         self,
@@ -80,13 +83,12 @@ class PrioritizedTD3(ContinuousControl, TD3):
     def has_stochastic_policy(self) -> bool:
         return False
 
-    def _build(self) -> Step:
-        refuse_overrides(self.policy, TD3Policy, ("predict", "_predict"))
-        self._critic_descent, self._actor_descent = Descent("critic's", self.critic), Descent("actor's", self.actor)
-        self._critic_weights = critic_weights(self.critic)
-        self._critic_target = TargetNetwork(self.critic, self.critic_target)
+    def _build(self) -> Learner:
+        refuse_overrides(self.policy_class, TD3Policy, ("predict", "_predict"))
+        self._build_critics()
+        self._actor_descent = Descent("actor's", self.actor)
         self._actor_target = TargetNetwork(self.actor, self.actor_target)
-        return Step(self._update, self.policy, [self._critic_descent, self._actor_descent])
+        return Learner(self._update, self.policy, [self._critic_descent, self._actor_descent])
 
     def _update(self, batch: Batch, noise: Tensor, tau: Scalar | None) -> dict[str, Tensor]:
         """:param tau: None on the steps that leave the actor and the targets alone"""
@@ -105,16 +107,11 @@ class PrioritizedTD3(ContinuousControl, TD3):
         self._actor_target.follow(tau)
         return results | {"actor_loss": actor_loss.detach()}
 
-    def _train_step(self, batch_size: int) -> dict[str, Tensor]:
-        batch, indices = self._sample(batch_size)
-        noise = self._normal(batch_size, self._action_size) * self.target_policy_noise
+    def _learn_from(self, batch: Batch, source: BatchSource) -> dict[str, Tensor]:
+        noise = self._normal(len(batch.rewards), self._action_size) * self.target_policy_noise
         noise = noise.clamp(-self.target_noise_clip, self.target_noise_clip)
         tau = float(self.tau) if (self._n_updates + 1) % self.policy_delay == 0 else None
-        return self._feed_back(indices, self._step(batch, noise, tau))
+        return self._learner(batch, noise, tau)
 
     def _scaled_actions(self, observations: PyTorchObs, rng: np.random.Generator | None) -> Tensor:
         return self.actor(observations)
-
-    def _excluded_save_params(self) -> list[str]:
-        statistics = [name for name in vars(self) if "batch_norm_stats" in name]
-        return [*super()._excluded_save_params(), *statistics]

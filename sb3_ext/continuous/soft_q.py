@@ -11,14 +11,15 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from torch import Tensor
 
-from sb3_ext.common import settings, temperature
-from sb3_ext.common.acting import as_tensors, batch_size_of, refuse_overrides
-from sb3_ext.common.replay_algorithm import Batch
-from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
-from sb3_ext.common.settings import Rule
-from sb3_ext.continuous.base import ContinuousControl, critic_weights
+from sb3_ext.arrays import as_tensors, batch_size_of
+from sb3_ext.base import settings
+from sb3_ext.base.batches import Batch, BatchSource
+from sb3_ext.base.schedules import temperature_at
+from sb3_ext.base.settings import Rule, refuse_overrides
+from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
+from sb3_ext.continuous.base import ContinuousControl
 from sb3_ext.continuous.soft_q_policies import ParticleCritic, SoftQCnnPolicy, SoftQMultiInputPolicy, SoftQPolicy
-from sb3_ext.engine import Descent, Step, TargetNetwork, frozen
+from sb3_ext.engine import Descent, Learner, frozen
 from sb3_ext.functional import (
     Scalar,
     effective_sample_size,
@@ -53,7 +54,7 @@ class SoftQLearning(ContinuousControl):
         "MultiInputPolicy": SoftQMultiInputPolicy,
     }
     setting_rules: ClassVar[dict[str, Rule]] = ContinuousControl.setting_rules | {
-        "ent_coef": temperature.GIVEN,
+        "ent_coef": settings.Scheduled(settings.POSITIVE),
         "n_particles": settings.Count(4),
         "n_value_samples": settings.Count(2),
     }
@@ -116,21 +117,19 @@ class SoftQLearning(ContinuousControl):
     @property
     def temperature(self) -> float:
         """The present α."""
-        return temperature.temperature_at(self.ent_coef, self._current_progress_remaining)
+        return temperature_at(self.ent_coef, self._current_progress_remaining)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         if self.n_steps > 1:
             raise ValueError("n_steps must be 1: the sampler has no density, so the entropy in between is unknown.")
 
-    def _build(self) -> Step:
-        refuse_overrides(self.policy, SoftQPolicy, ("predict", "_predict", "forward"))
+    def _build(self) -> Learner:
+        refuse_overrides(self.policy_class, SoftQPolicy, ("predict", "_predict", "forward"))
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
-        self._critic_descent = Descent("critic's", self.critic)
+        self._build_critics()
         self._actor_descent = Descent("sampler's", self.policy.sampler)
-        self._critic_weights = critic_weights(self.critic)
-        self._critic_target = TargetNetwork(self.critic, self.critic_target)
-        return Step(self._update, self.policy, [self._critic_descent, self._actor_descent])
+        return Learner(self._update, self.policy, [self._critic_descent, self._actor_descent])
 
     def _update(
         self, batch: Batch, value_noise: ValueNoise, noise: Tensor, alpha: Scalar, tau: Scalar | None
@@ -178,17 +177,17 @@ class SoftQLearning(ContinuousControl):
     def soft_value(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
         """An estimate of V̄(s) = α log ∫ exp(Q̄(s, a) / α) da over [-1, 1]ᵈ for each observation, as the update makes."""
         self._set_training_mode(False)
-        observations, _ = self.policy.obs_to_tensor(observation)
+        observations = as_tensors(self._as_batch(observation)[0], self.device)
         with torch.no_grad():
             noise = self._value_noise(batch_size_of(observations), self._predict_rng)
             return self._soft_values(observations, noise, self.temperature)[0].numpy(force=True)
 
-    def _train_step(self, batch_size: int) -> dict[str, Tensor]:
-        batch, indices = self._sample(batch_size)
+    def _learn_from(self, batch: Batch, source: BatchSource) -> dict[str, Tensor]:
+        batch_size, alpha = len(batch.rewards), self.temperature
         noises = self._value_noise(batch_size, self._rng), self._normal(batch_size, self.n_particles, self._action_size)
         tau = float(self.tau) if self._n_updates % self.target_update_interval == 0 else None
-        self.logger.record("train/ent_coef", self.temperature)
-        return self._feed_back(indices, self._step(batch, *noises, self.temperature, tau))
+        self.logger.record("train/ent_coef", alpha)
+        return self._learner(batch, *noises, alpha, tau)
 
     def _scaled_actions(self, observations: PyTorchObs, rng: np.random.Generator | None) -> Tensor:
         if rng is None:
@@ -196,7 +195,7 @@ class SoftQLearning(ContinuousControl):
         noise = self._normal(batch_size_of(observations), 1, self._action_size, rng=rng)
         return self.policy.sampler(observations, noise).squeeze(1).tanh()
 
-    def _planned_updates(self, steps: int) -> tuple[float, int]:
+    def _planned_updates(self, steps: float) -> tuple[float, int]:
         updates, rows = super()._planned_updates(steps)
         return updates, rows * self.n_particles
 

@@ -19,7 +19,8 @@ from stable_baselines3.common.torch_layers import (
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
-from sb3_ext.common.acting import batch_size_of, extract_features
+from sb3_ext.arrays import batch_size_of
+from sb3_ext.engine.layers import extract_features, through_hooks
 from sb3_ext.functional import select_actions
 
 N_CANDIDATES = 64
@@ -53,6 +54,9 @@ class Sampler(BaseModel):
 class ParticleCritic(ContinuousCritic):
     def of_particles(self, observations: PyTorchObs, actions: Tensor) -> Tensor:
         """The smallest critic's Q, ``[batch, particles]``, for actions ``[batch, particles, dimensions]``."""
+        return through_hooks(self, self._of_particles, observations, actions)
+
+    def _of_particles(self, observations: PyTorchObs, actions: Tensor) -> Tensor:
         inputs = _beside(extract_features(self, observations, self.features_extractor), actions)
         return functools.reduce(torch.minimum, (network(inputs) for network in self.q_networks)).squeeze(2)
 

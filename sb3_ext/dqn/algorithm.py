@@ -15,19 +15,20 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 
-from sb3_ext.common import temperature
-from sb3_ext.common.acting import as_tensors, batch_size_of, refuse_overrides, sample_categorical
-from sb3_ext.common.off_policy import OffPolicy
-from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
-from sb3_ext.common.settings import PRESET, Default, Rule
+from sb3_ext.arrays import as_tensors, batch_size_of
+from sb3_ext.base.batches import Batch, BatchSource, CompactSource
+from sb3_ext.base.off_policy import OffPolicy
+from sb3_ext.base.schedules import temperature_at
+from sb3_ext.base.settings import PRESET, Default, Rule, refuse_overrides
+from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.dqn import options
 from sb3_ext.dqn.backups import Backup, DoubleBackup, MunchausenBackup, SoftBackup, SoftTerms
+from sb3_ext.dqn.exploration import Explorer
 from sb3_ext.dqn.networks import Architecture, ModularQNetwork
 from sb3_ext.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_ext.dqn.support import Range, SupportFitter
 from sb3_ext.dqn.update import DQNUpdate, Draw, TemperatureTuner
-from sb3_ext.engine import Descent, Step, TargetNetwork
-from sb3_ext.replay import CompactReplayBuffer
+from sb3_ext.engine import Descent, Learner, TargetNetwork
 
 # target_entropy="auto", as a share of the uniform policy's entropy.
 AUTO_ENTROPY_SHARE = 0.3
@@ -77,6 +78,13 @@ class ModularDQN(OffPolicy, DQN):
     }
     setting_rules: ClassVar[dict[str, Rule]] = options.RULES
     fixed_settings = ("policy_kwargs", "dueling", "noisy", "distribution", "n_atoms", "n_quantiles")
+    rebuilt: ClassVar[tuple[str, ...]] = (
+        "exploration_schedule",
+        "_explorer",
+        "_support_fitter",
+        "_target",
+        "log_ent_coef",
+    )
     action_spaces = (spaces.Discrete,)
     action_space_hint = "For Box actions, use SoftQLearning, PrioritizedSAC or PrioritizedTD3."
 
@@ -167,36 +175,39 @@ class ModularDQN(OffPolicy, DQN):
         """The present α of a soft backup."""
         if self.log_ent_coef is not None:
             return math.exp(self.log_ent_coef.item())
-        return temperature.temperature_at(self.ent_coef, self._current_progress_remaining)
+        return temperature_at(self.ent_coef, self._current_progress_remaining)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         options.check_combination(self)
 
-    def _policy_arguments(self) -> dict[str, Any]:
+    def _settings_for_sb3(self) -> dict[str, Any]:
         if not issubclass(self.policy_class, MlpPolicy):
             raise ValueError(f"policy must be a subclass of sb3_ext.dqn.MlpPolicy, not {self.policy_class.__name__}.")
         architecture = Architecture(*(getattr(self, field.name) for field in dataclasses.fields(Architecture)))
-        return super()._policy_arguments() | {"architecture": architecture}
+        for_sb3 = super()._settings_for_sb3()
+        for_sb3["policy_kwargs"]["architecture"] = architecture
+        return for_sb3
 
-    def _build(self) -> Step:
-        refuse_overrides(self.policy, MlpPolicy, ("predict", "_predict", "forward"))
-        refuse_overrides(self.policy.q_net, ModularQNetwork, ("_predict", "forward", "extract_features"))
+    def _build(self) -> Learner:
+        refuse_overrides(self.policy_class, MlpPolicy, ("predict", "_predict", "forward"))
+        refuse_overrides(type(self.policy.q_net), ModularQNetwork, ("_predict", "forward", "extract_features"))
         self._create_aliases()
+        self._explorer = Explorer(self.q_net, self.action_space, self.device)
         self._target = TargetNetwork(self.q_net, self.q_net_target)
         self._support_fitter = SupportFitter(self.q_net.head, self.q_net_target.head, self.v_min, self.v_max)
         descents, tuner = [Descent("Q-network's", self.policy)], None
         if not isinstance(self.ent_coef, str):
             self.log_ent_coef = None
         elif self.log_ent_coef is None:
-            start = temperature.initial_log_temperature(self.ent_coef)
+            start = math.log(float(self.ent_coef.partition("_")[2] or 1))
             self.log_ent_coef = torch.tensor(start, device=self.device, requires_grad=True)
             self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef])
         if self.log_ent_coef is not None:
             tuner = TemperatureTuner(self.log_ent_coef, Descent("temperature's", self, "ent_coef_optimizer"))
             descents.append(tuner.descent)
         update = DQNUpdate(self.q_net, self.q_net_target, self._backup(), descents[0], tuner, self.prioritized)
-        return Step(update, self.policy, descents, [tuner.log_temperature] if tuner else [])
+        return Learner(update, self.policy, descents, [tuner.log_temperature] if tuner else [])
 
     def _wiring(self) -> tuple[Any, ...]:
         temperature_kind = self.ent_coef is None, isinstance(self.ent_coef, str)
@@ -211,41 +222,30 @@ class ModularDQN(OffPolicy, DQN):
 
     def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
         if deterministic:
-            return self._from_start(self.q_net.preferences(observations, self.device).argmax(1))
+            return self._from_start(self._explorer.greedy(observations))
         return self._from_start(self._choose(observations, rng, self._draw_noise(batch_size_of(observations), rng=rng)))
 
     def _explore(self, warming_up: bool, action_noise: object) -> tuple[np.ndarray, np.ndarray]:
         if warming_up:
             indices = self._rng.integers(self.action_space.n, size=self.n_envs)
         else:
-            if self._held_noise is None or self._n_calls % self.noisy_sample_freq == 0:
+            if self.q_net.noise_sizes and (self._held_noise is None or self._n_calls % self.noisy_sample_freq == 0):
                 self._held_noise = self._draw_noise(self.n_envs)
             indices = self._choose(self._last_obs, self._rng, self._held_noise)
         return self._from_start(indices), indices
 
+    def _choose(self, observations: Any, rng: np.random.Generator, noise: Tensor | None) -> np.ndarray:
+        temperature = self.temperature if self.has_stochastic_policy else None
+        return self._explorer.explore(observations, rng, self.exploration_rate, noise, temperature)
+
     def _from_start(self, indices: np.ndarray) -> np.ndarray:
         return indices + self.action_space.start if self.action_space.start else indices
 
-    def _choose(self, observations: Any, rng: np.random.Generator, noise: Tensor | None) -> np.ndarray:
-        """Each env draws for itself whether to act at random."""
-        count, epsilon = batch_size_of(observations), self.exploration_rate
-        draws = [rng.random() for _ in range(count)] if epsilon else ()
-        random = [index for index, draw in enumerate(draws) if draw < epsilon]
-        indices = self._follow_policy(observations, rng, noise) if len(random) < count else np.empty(count, np.int64)
-        for index in random:
-            indices[index] = draws[index] / epsilon * self.action_space.n  # Below ε, the draw is again uniform.
-        return indices
-
-    def _follow_policy(self, observations: Any, rng: np.random.Generator, noise: Tensor | None) -> np.ndarray:
-        network = self.q_net
-        network.set_noise(noise)
-        try:
-            preferences = network.preferences(observations, self.device)
-        finally:
-            network.set_noise(None)
-        if self.has_stochastic_policy:
-            return sample_categorical(preferences.astype(np.float64) / self.temperature, rng)
-        return preferences.argmax(1)
+    def _remake_schedules(self, changed: set[str]) -> None:
+        super()._remake_schedules(changed)
+        if any(name.startswith("exploration_") for name in changed):
+            rates = self.exploration_initial_eps, self.exploration_final_eps
+            self.exploration_schedule = LinearSchedule(*rates, self.exploration_fraction)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         result = super()._setup_learn(*args, **kwargs)
@@ -266,11 +266,14 @@ class ModularDQN(OffPolicy, DQN):
 
     def _begin_training(self) -> None:
         super()._begin_training()
-        if self.distribution == "categorical" and (
-            rows := self._support_fitter.rows_to_review(self.replay_buffer, self.num_timesteps)
-        ):
+        if self.distribution == "categorical":
+            self._review_support()
+
+    def _review_support(self) -> None:
+        if rows := self._support_fitter.rows_to_review(self.replay_buffer, self.num_timesteps):
+            source = self._batch_source()
             support = self._support_fitter.review(
-                self.replay_buffer, rows, self.gamma, self._normalizer(), self._step_bonus()
+                source.buffer, rows, self.gamma, source.normalizer, self._step_bonus()
             )
             self.logger.record("train/v_min", support.low)
             self.logger.record("train/v_max", support.high)
@@ -283,22 +286,21 @@ class ModularDQN(OffPolicy, DQN):
             return Range(0, most)
         return Range(self.munchausen_scale * self.munchausen_clip, (1 - self.munchausen_scale) * most)
 
-    def _train_step(self, batch_size: int) -> dict[str, Tensor]:
-        batch, indices = self._sample(batch_size)
-        soft = None if self.ent_coef is None else self._soft_terms(indices)
+    def _learn_from(self, batch: Batch, source: BatchSource) -> dict[str, Tensor]:
+        soft = None if self.ent_coef is None else self._soft_terms(source)
         target_entropy = None if self.log_ent_coef is None else self._target_entropy()
+        batch_size = batch.rewards.shape[0]
         draws = self._draw(batch_size), self._draw(batch_size)
-        return self._feed_back(indices, self._step(batch, *draws, soft, target_entropy, float(self.max_grad_norm)))
+        return self._learner(batch, *draws, soft, target_entropy, float(self.max_grad_norm))
 
-    def _soft_terms(self, indices: Any) -> SoftTerms:
-        # A tuned α stays a tensor, since reading it would wait for a GPU.
+    def _soft_terms(self, source: BatchSource) -> SoftTerms:
         alpha = self.temperature if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
         if self.log_ent_coef is None:
             self.logger.record("train/ent_coef", alpha)
         if self.n_steps == 1:
             return SoftTerms(alpha)
-        assert isinstance(self.replay_buffer, CompactReplayBuffer)
-        return SoftTerms(alpha, self.replay_buffer.passed_through(indices, self._normalizer()))
+        assert isinstance(source, CompactSource)
+        return SoftTerms(alpha, source.passed_through())
 
     def _target_entropy(self) -> float:
         auto = AUTO_ENTROPY_SHARE * math.log(self.action_space.n)
@@ -312,15 +314,11 @@ class ModularDQN(OffPolicy, DQN):
         noise = self._draw_noise()
         if self.distribution != "implicit":
             return Draw(noise)
-        return Draw(noise, as_tensors(self._rng.random((batch_size, self.n_quantiles), np.float32), self.device))  # type: ignore[arg-type]
+        return Draw(noise, as_tensors(self._rng.random((batch_size, self.n_quantiles), np.float32), self.device))
 
     def _on_buffer_replaced(self, truncate_last_traj: bool) -> None:
         super()._on_buffer_replaced(truncate_last_traj)
         self._support_fitter.start_over()
-
-    def _excluded_save_params(self) -> list[str]:
-        derived = ["exploration_schedule", "_support_fitter", "_target", "log_ent_coef"]
-        return [*super()._excluded_save_params(), *derived]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         if self.log_ent_coef is None:

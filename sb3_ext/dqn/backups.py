@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor
 
-from sb3_ext.common.replay_algorithm import Batch
+from sb3_ext.base.batches import Batch
 from sb3_ext.dqn.heads import Bootstrap
 from sb3_ext.functional import Scalar, boltzmann_log_policy, greedy_policy, munchausen_bonus, select_actions
 

@@ -13,12 +13,12 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn.policies import QNetwork
 from torch import Tensor, nn
 
-from sb3_ext.common.acting import as_array, as_tensors, extract_features, is_own_features
 from sb3_ext.dqn.heads import CategoricalHead, Head, QuantileHead, ScalarHead
-from sb3_ext.dqn.noisy import NoisyLinear
 from sb3_ext.engine.array_layers import ArrayLayers
+from sb3_ext.engine.layers import extract_features, is_own_features, through_hooks
 from sb3_ext.engine.torch_private import has_hooks, submodules
 from sb3_ext.functional import cosine_features, dueling_max, dueling_mean, factorised_noise
+from sb3_ext.networks.noisy import NoisyLinear
 
 N_COSINES = 64
 
@@ -96,6 +96,9 @@ class ModularQNetwork(QNetwork):
 
         :param fractions: the τ ``[batch, quantiles]`` of an implicit network; by default a fixed grid
         """
+        return through_hooks(self, lambda inputs: self._outputs(inputs, fractions), observations)
+
+    def _outputs(self, observations: PyTorchObs, fractions: Tensor | None = None) -> Tensor:
         streams = self._streams(extract_features(self, observations, self.features_extractor), fractions)
         dueling = self.architecture.dueling
         if dueling is None:
@@ -106,19 +109,18 @@ class ModularQNetwork(QNetwork):
         return dueling_max(value, advantages, self.head.expectation if self.atom_shape else None)
 
     def forward(self, obs: PyTorchObs) -> Tensor:
-        outputs = self.outputs(obs)
+        outputs = self._outputs(obs)
         return self.head.expectation(outputs) if self.atom_shape else outputs
 
-    def preferences(self, observations: Any, device: torch.device) -> np.ndarray:
-        """Q up to a constant per state, which is all that acting needs, for a batch of arrays or tensors."""
+    def quick_preferences(self, observations: Any) -> np.ndarray | None:
+        """Q up to a constant per state, which is all that acting needs, if NumPy can give it sooner than torch."""
+        if not self._suits_arrays or type(observations) is not np.ndarray or has_hooks(self):
+            return None
         layers = submodules(self)
-        plain = self._suits_arrays and is_own_features(self, layers["features_extractor"]) and not has_hooks(self)
-        if plain and type(observations) is np.ndarray:
-            streams = self._array_layers(layers["q_net"], observations.astype(np.float32, copy=False))
-            if streams is not None:
-                return streams if self.architecture.dueling is None else streams[:, 1:]
-        with torch.no_grad():
-            return as_array(self(as_tensors(observations, device)))
+        if not is_own_features(self, layers["features_extractor"]):
+            return None
+        streams = self._array_layers(layers["q_net"], observations.astype(np.float32, copy=False))
+        return streams if streams is None or self.architecture.dueling is None else streams[:, 1:]
 
     def set_noise(self, normal: Tensor | None) -> None:
         """:param normal: ``[sum(noise_sizes)]``, or a row per observation; None leaves the mean weights"""

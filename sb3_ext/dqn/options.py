@@ -4,11 +4,10 @@ import math
 import warnings
 from typing import Any
 
-from stable_baselines3.common.buffers import NStepReplayBuffer
-
-from sb3_ext.common import settings, temperature
-from sb3_ext.common.off_policy import OffPolicy
-from sb3_ext.common.settings import PRESET, Choice, Count, Either, Rule
+from sb3_ext.base import settings
+from sb3_ext.base.batches import sums_rewards
+from sb3_ext.base.off_policy import OffPolicy
+from sb3_ext.base.settings import PRESET, Choice, Count, Either, Rule
 from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
 
 ALL_OFF = {
@@ -40,11 +39,11 @@ RULES: dict[str, Rule] = OffPolicy.setting_rules | {
     "noisy_sigma": settings.NON_NEGATIVE,
     "noisy_sample_freq": Count(),
     "distribution": Either(Choice(("categorical", "quantile", "implicit")), _off),
-    "n_atoms": Count(2),
+    "n_atoms": Count(2, 100_000),
     "v_min": Either(settings.FINITE, settings.nothing),
     "v_max": Either(settings.FINITE, settings.nothing),
-    "n_quantiles": Count(),
-    "ent_coef": Either(settings.nothing, temperature.tuned, temperature.GIVEN),
+    "n_quantiles": Count(1, 100_000),
+    "ent_coef": Either(settings.nothing, settings.tuned_temperature, settings.Scheduled(settings.POSITIVE)),
     "target_entropy": Either(settings.AUTO, settings.POSITIVE),
     "munchausen": settings.flag,
     "munchausen_scale": settings.FRACTION,
@@ -66,7 +65,7 @@ def resolve(arguments: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]
         defaults["double"] = False
     if isinstance(buffer := arguments["replay_buffer_class"], type):
         defaults["prioritized"] = issubclass(buffer, PrioritizedReplayBuffer)
-        if not issubclass(buffer, CompactReplayBuffer | NStepReplayBuffer):
+        if not sums_rewards(buffer):
             defaults["n_steps"] = 1
         left_to_preset = [name for name in ("prioritized", "n_steps") if name in preset and name not in asked]
         if dropped := [name for name in left_to_preset if defaults[name] != preset[name]]:

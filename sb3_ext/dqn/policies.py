@@ -1,56 +1,14 @@
 """The three policies of the DQN family."""
 
-import warnings
 from typing import Any
 
-import torch
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy
-from torch import Tensor, nn
 
-from sb3_ext.common.spaces import suits_nature_cnn
 from sb3_ext.dqn.networks import Architecture, ImplicitQNetwork, ModularQNetwork
-
-
-class GridCNN(BaseFeaturesExtractor):
-    """One 3×3 convolution and one linear layer, for small grids such as MinAtar's.
-
-    :param channels_first: by default true of SB3's images; otherwise two equal sides are the height and width
-    """
-
-    def __init__(
-        self,
-        observation_space: spaces.Box,
-        features_dim: int = 128,
-        channels: int = 16,
-        channels_first: bool | None = None,
-    ) -> None:
-        super().__init__(observation_space, features_dim)
-        first, middle, last = observation_space.shape
-        if channels_first is None and is_image_space(observation_space):
-            channels_first = True
-        elif channels_first is None and middle in (first, last):
-            channels_first = middle != first
-        elif channels_first is None:
-            channels_first = first < last
-            warnings.warn(
-                f"Taking the {'first' if channels_first else 'last'} axis of {observation_space.shape} as channels. "
-                'Say which with policy_kwargs={"features_extractor_kwargs": {"channels_first": ...}}.',
-                stacklevel=2,
-            )
-        self.channels_first = channels_first
-        depth, height, width = (first, middle, last) if channels_first else (last, first, middle)
-        padding = int(min(height, width) < 3)
-        cells = (height - 2 + 2 * padding) * (width - 2 + 2 * padding)
-        self.convolution = nn.Conv2d(depth, channels, 3, padding=padding)
-        self.linear = nn.Sequential(nn.ReLU(), nn.Linear(channels * cells, features_dim), nn.ReLU())
-
-    def forward(self, observations: Tensor) -> Tensor:
-        planes = self.convolution(observations if self.channels_first else observations.permute(0, 3, 1, 2))
-        return self.linear(torch.flatten(planes.permute(0, 2, 3, 1), 1))
+from sb3_ext.networks.encoders import GridCNN, image_extractor
 
 
 class MlpPolicy(DQNPolicy):
@@ -81,11 +39,8 @@ class CnnPolicy(MlpPolicy):
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Discrete, lr_schedule: Schedule, **kwargs: Any
     ) -> None:
-        shape = observation_space.shape or ()
         if "features_extractor_class" not in kwargs:
-            if not isinstance(observation_space, spaces.Box | spaces.MultiBinary) or len(shape) != 3:
-                raise ValueError(f"CnnPolicy needs observations with three dimensions, not {observation_space}.")
-            kwargs["features_extractor_class"] = NatureCNN if suits_nature_cnn(shape) else GridCNN
+            kwargs["features_extractor_class"] = image_extractor(observation_space)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
 

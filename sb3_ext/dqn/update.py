@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sb3_ext.common.replay_algorithm import Batch
-from sb3_ext.common.temperature import MAX_TEMPERATURE, MIN_TEMPERATURE
+from sb3_ext.base.batches import Batch
+from sb3_ext.base.schedules import MAX_TEMPERATURE, MIN_TEMPERATURE
 from sb3_ext.dqn.backups import Backup, SoftTerms
 from sb3_ext.dqn.networks import ModularQNetwork
 from sb3_ext.engine import Descent

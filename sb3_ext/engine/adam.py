@@ -1,11 +1,13 @@
 """Steps a ``torch.optim.Adam`` without its Python overhead, on the optimiser's own state."""
 
+import functools
 import operator
 
 import torch
 from torch import Tensor
 
-from sb3_ext.engine.torch_private import fused_adam_, fused_adamw_, has_step_hooks
+from sb3_ext.engine import torch_private
+from sb3_ext.functional import Scalar
 
 ONE = torch.ones(())  # Adding a Python number would make this tensor anew at each step.
 
@@ -14,15 +16,16 @@ def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
     if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW) or len(optimizer.param_groups) != 1:
         return False
     group = optimizer.param_groups[0]
-    customised = group["amsgrad"] or group["maximize"] or has_step_hooks(optimizer) or "step" in vars(optimizer)
-    return not customised
+    hooked = torch_private.has_step_hooks(optimizer) or "step" in vars(optimizer)
+    return not (hooked or group["amsgrad"] or group["maximize"])
 
 
 class AdamState:
     """Adam's moments for the parameters that get a gradient. ``optimizer.state`` holds the same tensors."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, parameters: list[Tensor]) -> None:
-        self.group, self.parameters = optimizer.param_groups[0], parameters
+        self.group = optimizer.param_groups[0]
+        self.parameters = parameters
         states = [optimizer.state[parameter] for parameter in parameters]
         self.counts = torch.tensor([float(state.get("step", 0)) for state in states], device=parameters[0].device)
         self.steps = list(self.counts)
@@ -33,57 +36,70 @@ class AdamState:
                 state[moment] = torch.empty_like(parameter).copy_(state.get(moment, 0.0))
         self.means = [state["exp_avg"] for state in states]
         self.squares = [state["exp_avg_sq"] for state in states]
+        # A compiled step reads its settings from a tensor, and cannot raise: it sets a flag and moves nothing.
+        self.failed = torch.zeros(())
+        self._settings = torch.zeros(6, dtype=torch.float64)
+        self._settings_view = self._settings.numpy()
 
-    def belongs_to(self, optimizer: torch.optim.Optimizer) -> bool:
-        """False once the optimiser's state has been loaded, cleared or replaced."""
-        held = [optimizer.state[parameter].get("exp_avg") for parameter in self.parameters]
-        return optimizer.param_groups[0] is self.group and all(map(operator.is_, held, self.means))
+    def belongs_to(self, optimizer: torch.optim.Optimizer, parameters: list[Tensor]) -> bool:
+        """False once the optimiser's state has been loaded, cleared or replaced, or a layer frozen."""
+        held = [optimizer.state[parameter].get("exp_avg") for parameter in parameters]
+        same_moments = len(held) == len(self.means) and all(map(operator.is_, held, self.means))
+        return same_moments and optimizer.param_groups[0] is self.group
 
-    def constants(self) -> tuple[float, float, float, float, bool]:
+    def fused_step(self, gradients: list[Tensor]) -> None:
+        """One call of torch's fused kernel."""
         group = self.group
-        return (*group["betas"], group["eps"], group["weight_decay"], group.get("decoupled_weight_decay", False))
-
-    def fused_step(self, gradients: list[Tensor], divisor: Tensor | None = None, failed: Tensor | None = None) -> None:
-        """One call of torch's fused kernel on ``gradients / divisor``, which does nothing if ``failed`` is 1."""
-        beta1, beta2, eps, weight_decay, decoupled = self.constants()
-        self.counts.add_(ONE if failed is None else 1 - failed)
-        (fused_adamw_ if decoupled else fused_adam_)(
+        kernel = torch_private.fused_adamw_ if group["decoupled_weight_decay"] else torch_private.fused_adam_
+        self.counts.add_(ONE)
+        kernel(
             self.parameters,
             gradients,
             self.means,
             self.squares,
             [],
             self.steps,
-            lr=self.group["lr"],
-            beta1=beta1,
-            beta2=beta2,
-            weight_decay=weight_decay,
-            eps=eps,
+            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
             amsgrad=False,
             maximize=False,
-            grad_scale=divisor,
-            found_inf=failed,
         )
 
-    def traced_step(self, gradients: list[Tensor], divisor: Tensor | None, failed: Tensor, rate: Tensor) -> None:
-        """The same step in elementary operations, which the compiler fuses with the rest of the update."""
-        beta1, beta2, eps, weight_decay, decoupled = self.constants()
+    @functools.cached_property
+    def gradients(self) -> list[Tensor]:
+        """Where a compiled step leaves the gradients."""
+        return [torch.zeros_like(parameter) for parameter in self.parameters]
+
+    def traced_state(self) -> list[Tensor]:
+        """The tensors, other than parameters, that ``traced_step`` reads and writes, brought up to date."""
+        group = self.group
+        decays = (0, group["weight_decay"]) if group["decoupled_weight_decay"] else (group["weight_decay"], 0)
+        self._settings_view[:] = (group["lr"], *group["betas"], group["eps"], *decays)
+        if self.parameters[0].grad is not self.gradients[0]:
+            for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
+                parameter.grad = gradient
+        return [self.failed, self._settings, self.counts, *self.means, *self.squares, *self.gradients]
+
+    def traced_step(self, gradients: list[Tensor], loss: Tensor, max_grad_norm: Scalar | None) -> None:
+        """Clipping and the same step in elementary operations, which the compiler fuses with the rest of the update."""
+        norm = functools.reduce(torch.add, (gradient.square().sum() for gradient in gradients)).sqrt()
+        scale = torch.ones_like(norm) if max_grad_norm is None else (max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
+        failed = self.failed.masked_fill_(~(norm + loss).isfinite(), 1.0)
         counts = self.counts.add_(1 - failed).double()
-        scale = torch.ones_like(rate) if divisor is None else 1 / divisor
-        step_sizes, corrections = (rate / (1 - beta1**counts)).float(), (1 - beta2**counts).rsqrt().float()
+        rate, beta1, beta2, eps, l2, decay = self._settings
+        shared = torch.stack([scale, failed, beta1, 1 - beta1, beta2, 1 - beta2, eps, l2, 1 - rate * decay])
         # Joined into one tensor, these are computed once. Apart, the compiler works them out anew for every weight.
-        factors = torch.cat([step_sizes, corrections, scale[None], failed[None]])
-        step_sizes, corrections = factors[:-2].view(2, -1)
-        scale, healthy = factors[-2], factors[-1] == 0
+        factors = torch.cat([shared, rate / (1 - beta1**counts), (1 - beta2**counts).rsqrt()]).float()
+        scale, failed, beta1, rest1, beta2, rest2, eps, l2, shrinkage = factors[: len(shared)]
+        step_sizes, corrections = factors[len(shared) :].view(2, -1)
         tensors = zip(self.parameters, gradients, self.means, self.squares, strict=True)
-        for index, (parameter, gradient, mean, square) in enumerate(tensors):
-            gradient, decayed = gradient * scale, parameter
-            if weight_decay and decoupled:
-                decayed = parameter * (1 - rate * weight_decay)
-            elif weight_decay:
-                gradient = gradient + weight_decay * parameter
-            new_mean = beta1 * mean + (1 - beta1) * gradient
-            new_square = beta2 * square + (1 - beta2) * gradient * gradient
-            stepped = decayed - step_sizes[index] * new_mean / (new_square.sqrt() * corrections[index] + eps)
-            for old, new in ((parameter, stepped), (mean, new_mean), (square, new_square)):
-                old.copy_(torch.where(healthy, new, old))
+        for index, (parameter, unclipped, mean, square) in enumerate(tensors):
+            gradient = self.gradients[index].copy_(unclipped * scale) + l2 * parameter
+            new_mean = beta1 * mean + rest1 * gradient
+            new_square = beta2 * square + rest2 * gradient * gradient
+            change = step_sizes[index] * new_mean / (new_square.sqrt() * corrections[index] + eps)
+            for old, new in ((parameter, shrinkage * parameter - change), (mean, new_mean), (square, new_square)):
+                old.copy_(torch.where(failed == 0, new, old))

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from sb3_ext.engine.layers import LightSequential
 from sb3_ext.engine.torch_private import has_hooks, own_parameters, submodules
 
 # Multiplications per layer up to which NumPy's BLAS stays on one thread and beats torch.
@@ -24,7 +23,7 @@ class ArrayLayers:
 
     def __call__(self, network: nn.Sequential, values: np.ndarray) -> np.ndarray | None:
         """``network(values)`` for float32 rows, or None where torch must do it."""
-        if type(network) is not LightSequential or has_hooks(network):
+        if type(network) is not nn.Sequential or has_hooks(network):
             return None
         for position, layer in enumerate(submodules(network).values()):
             kind = type(layer)

@@ -63,13 +63,27 @@ def build(graph: GraphModule, inputs: list[Tensor]) -> Callable[[list[Tensor]], 
     layouts = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in inputs]
     recipe = Path(torch_private.__file__).read_bytes()
     identity = (graph.code, layouts, torch.__version__, torch.get_num_threads(), platform.libc_ver(), cpu, recipe)
-    library = cache_folder() / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.so"
-    if not library.exists():
+    library = cache_folder() / f"{_checksum(repr(identity).encode())}.so"
+    if not _is_whole(library):
         library.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-            if not library.exists():
+            if not _is_whole(library):
                 torch_private.build_library(graph, inputs, Path(scratch, library.name))
-                # The library goes last, since its presence says that the rest is there.
-                for product in sorted(Path(scratch).glob(f"{library.stem}.*"), key=lambda path: path.suffix == ".so"):
+                for product in Path(scratch).glob(f"{library.stem}.*"):
                     product.replace(library.with_name(product.name))
+                library.with_suffix(".sum").write_text(_checksum_of_products(library))
     return torch_private.load_library(library)
+
+
+def _is_whole(library: Path) -> bool:
+    """Loading a truncated library would kill the process."""
+    recorded = library.with_suffix(".sum")
+    return recorded.exists() and recorded.read_bytes() == _checksum_of_products(library).encode()
+
+
+def _checksum_of_products(library: Path) -> str:
+    return _checksum(b"".join(path.read_bytes() for path in (library, library.with_suffix(".json")) if path.exists()))
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

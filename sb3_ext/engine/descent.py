@@ -1,8 +1,6 @@
 """One gradient step: backward pass, clipping, a check for non-finite values, and the optimiser."""
 
-import functools
 import math
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sb3_ext.engine import torch_private
 from sb3_ext.engine.adam import AdamState, is_plain_adam
-from sb3_ext.engine.torch_private import backward, foreach_mul_, foreach_norm
 from sb3_ext.functional import Scalar
 
 
@@ -26,14 +24,11 @@ class Descent:
     """
 
     def __init__(self, name: str, owner: Any, attribute: str = "optimizer") -> None:
-        self.name, self._owner, self._attribute = name, owner, attribute
+        self.name = name
+        self._owner = owner
+        self._attribute = attribute
         self.tracing = False
         self._adam: AdamState | None = None
-        device = self.optimizer.param_groups[0]["params"][0].device
-        # Where the host cannot look at a loss without waiting, the step sets this flag and stops moving weights.
-        self._failed = torch.zeros((), device=device)
-        self._rate = torch.zeros((), device=device)
-        self._rate_value = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_adam": None}  # Pickling would part its views from what they view.
@@ -45,88 +40,44 @@ class Descent:
     def minimize(self, loss: Tensor, max_grad_norm: Scalar | None = None) -> None:
         """Take one step on ``loss``, unless it or its gradient is not finite."""
         optimizer = self.optimizer
-        parameters, gradients = self._differentiate(loss, optimizer)
+        parameters, gradients = _differentiate(loss, optimizer)
         if not parameters:
             return
-        adam = self._adam_state(parameters) if is_plain_adam(optimizer) else None
-        if adam is not None and (self.tracing or loss.is_cuda):
-            with torch.no_grad():
-                self._step_on_device(adam, gradients, loss, self._norm(gradients), max_grad_norm)
-            return
-        norm = math.hypot(*map(Tensor.item, foreach_norm(gradients))) if loss.is_cpu else self._norm(gradients).item()
-        if not math.isfinite(norm + loss.item()):
-            raise self._error(f"loss is {loss.item():g} and its gradient's norm is {norm:g}")
-        if max_grad_norm is not None and norm + 1e-6 > max_grad_norm:
-            foreach_mul_(gradients, float(max_grad_norm) / (norm + 1e-6))
-        if adam is None:
-            optimizer.step()
-        else:
-            with torch.no_grad():
-                adam.fused_step(gradients)
-
-    def _differentiate(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> tuple[list[Tensor], list[Tensor]]:
-        trainable = []
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
-                if parameter.requires_grad:
-                    trainable.append(parameter)
-        if trainable and loss.requires_grad:
-            backward(loss, trainable)
-        parameters = [parameter for parameter in trainable if parameter.grad is not None]
-        return parameters, [parameter.grad for parameter in parameters]
-
-    def _norm(self, gradients: list[Tensor]) -> Tensor:
-        if self.tracing:  # The compiler fuses this form, and would only call out for the other.
-            return functools.reduce(torch.add, (gradient.square().sum() for gradient in gradients)).sqrt()
-        return torch.linalg.vector_norm(torch.stack(foreach_norm(gradients)))
-
-    def _step_on_device(
-        self, adam: AdamState, gradients: list[Tensor], loss: Tensor, norm: Tensor, max_grad_norm: Scalar | None
-    ) -> None:
-        self._failed.masked_fill_(~(norm + loss).isfinite(), 1.0)
-        divisor = None if max_grad_norm is None else ((norm + 1e-6) / max_grad_norm).clamp(min=1.0)
-        if self.tracing:
-            adam.traced_step(gradients, divisor, self._failed, self._rate)
-        else:
-            adam.fused_step(gradients, divisor, self._failed)
+        with torch.set_grad_enabled(False):
+            if self.tracing:
+                self._adam_state(parameters).traced_step(gradients, loss, max_grad_norm)
+                return
+            norm = _norm(gradients)
+            if not math.isfinite(norm + loss.item()):
+                raise self._error(f"loss is {loss.item():g} and its gradient's norm is {norm:g}")
+            if max_grad_norm is not None and norm + 1e-6 > max_grad_norm:
+                _scale(gradients, float(max_grad_norm) / (norm + 1e-6))
+            if is_plain_adam(optimizer):
+                self._adam_state(parameters).fused_step(gradients)
+            else:
+                optimizer.step()
 
     def _adam_state(self, parameters: list[Tensor]) -> AdamState:
-        adam = self._adam
-        # Freezing a layer changes the parameters.
-        if (
-            adam is None
-            or not adam.belongs_to(self.optimizer)
-            or len(parameters) != len(adam.parameters)
-            or not all(map(operator.is_, parameters, adam.parameters))
-        ):
-            adam = self._adam = AdamState(self.optimizer, parameters)
-        return adam
+        if self._adam is None or not self._adam.belongs_to(self.optimizer, parameters):
+            self._adam = AdamState(self.optimizer, parameters)
+        return self._adam
 
-    def constants(self) -> object:
-        """What a compiled step bakes in; None if the optimiser cannot be compiled."""
+    def trainable(self) -> list[int] | None:
+        """Which parameters a compiled step would move; None if the optimiser cannot be compiled."""
         optimizer = self.optimizer
         if not is_plain_adam(optimizer):
             return None
-        group = optimizer.param_groups[0]
-        trainable = [id(parameter) for parameter in group["params"] if parameter.requires_grad]
-        return group["betas"], group["eps"], group["weight_decay"], group.get("decoupled_weight_decay"), trainable
+        return [id(parameter) for parameter in optimizer.param_groups[0]["params"] if parameter.requires_grad]
 
-    def state(self) -> list[Tensor]:
-        """The tensors, other than parameters, that a compiled step reads and writes, brought up to date."""
-        if self._adam is None:
-            return []
-        adam = self._adam_state(self._adam.parameters)
-        if (rate := float(adam.group["lr"])) != self._rate_value:
-            self._rate_value = rate
-            self._rate.fill_(rate)
-        return [self._failed, self._rate, adam.counts, *adam.means, *adam.squares]
+    def traced_state(self) -> list[Tensor]:
+        """What a compiled step takes beside the parameters; nothing before the first step."""
+        return [] if self._adam is None else self._adam_state(self._adam.parameters).traced_state()
 
     def take_failure(self) -> NonFiniteError | None:
-        """The error, if a step on the device has met a non-finite value since the last call. A GPU is waited for."""
-        if not self._failed.item():
+        """The error, if a compiled step has met a non-finite value since the last call."""
+        if self._adam is None or not self._adam.failed.item():
             return None
-        self._failed.zero_()
+        self._adam.failed.zero_()
         return self._error("loss or its gradient is not finite")
 
     def _error(self, finding: str) -> NonFiniteError:
@@ -135,6 +86,37 @@ class Descent:
             f"Likely causes: a learning_rate that is too high (it is {self.optimizer.param_groups[0]['lr']:g}), "
             "very large rewards or observations (try VecNormalize), or a custom layer that gives NaN."
         )
+
+
+def _differentiate(loss: Tensor, optimizer: torch.optim.Optimizer) -> tuple[list[Tensor], list[Tensor]]:
+    """The optimiser's parameters that ``loss`` depends on, and their gradients."""
+    trainable = []
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            parameter.grad = None
+            if parameter.requires_grad:
+                trainable.append(parameter)
+    if not (trainable and loss.requires_grad):
+        return [], []
+    if torch_private.HAS_SHORTCUTS:  # The checks in Python's backward take a tenth of a small update.
+        torch_private.run_backward((loss,), (torch.ones_like(loss),), False, False, tuple(trainable), True, True)
+    else:
+        loss.backward(inputs=trainable)
+    parameters = [parameter for parameter in trainable if parameter.grad is not None]
+    return parameters, [parameter.grad for parameter in parameters]
+
+
+def _norm(gradients: list[Tensor]) -> float:
+    norms = torch_private.foreach_norm(gradients) if torch_private.HAS_SHORTCUTS else [g.norm() for g in gradients]
+    return math.hypot(*(map(Tensor.item, norms) if norms[0].is_cpu else torch.stack(norms).tolist()))
+
+
+def _scale(gradients: list[Tensor], factor: float) -> None:
+    if torch_private.HAS_SHORTCUTS:
+        torch_private.foreach_mul_(gradients, factor)
+    else:
+        for gradient in gradients:
+            gradient.mul_(factor)
 
 
 @contextmanager

@@ -1,13 +1,21 @@
 """Runs ordinary networks with less overhead, and sends their large products to the fastest CPU kernel."""
 
-from collections import OrderedDict
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
+from gymnasium import spaces
+from stable_baselines3.common.policies import BaseModel
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
-from sb3_ext.engine.torch_private import HAS_ONEDNN, has_hooks, onednn_linear, own_parameters, submodules
+from sb3_ext.engine.torch_private import HAS_ONEDNN, HAS_SHORTCUTS, has_hooks, onednn_linear, own_parameters, submodules
+from sb3_ext.scoped import replaced
+
+Result = TypeVar("Result")
 
 # oneDNN takes longer to start than torch's default kernel, and wins from about this many multiplications.
 LARGE_PRODUCT = 2_000_000
@@ -34,11 +42,8 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
-    plain = (
-        inputs.is_cpu and inputs.dtype is torch.float32 and inputs.dim() > 1 and not torch.is_autocast_enabled("cpu")
-    )
-    exporting = torch.jit.is_tracing() or torch.compiler.is_compiling()
-    return HAS_ONEDNN and plain and not exporting and min(*weight.shape, inputs.numel() // weight.shape[1]) >= 16
+    plain = inputs.is_cpu and inputs.dtype is torch.float32 and not torch.is_autocast_enabled("cpu")
+    return HAS_ONEDNN and plain and min(*weight.shape, inputs.numel() // weight.shape[1]) >= 16
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -48,38 +53,75 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear(inputs, weight, bias)
 
 
-class LightSequential(nn.Sequential):
+def _run_layers(layers: nn.Sequential, values: Tensor) -> Tensor:
     """Calls plain layers as functions. On small networks, module dispatch costs more than the arithmetic."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        for layer in submodules(self).values():
-            kind = type(layer)
-            if has_hooks(layer):
-                values = layer(values)
-            elif kind is nn.Linear:
-                parameters = own_parameters(layer)
-                values = linear(values, parameters["weight"], parameters["bias"])
-            else:
-                values = ACTIVATIONS.get(kind, layer)(values)
-        return values
-
-    def __prepare_scriptable__(self) -> nn.Sequential:
-        return nn.Sequential(OrderedDict(submodules(self)))
+    for layer in submodules(layers).values():
+        kind = type(layer)
+        if has_hooks(layer):
+            values = layer(values)
+        elif kind is nn.Linear:
+            parameters = own_parameters(layer)
+            values = linear(values, parameters["weight"], parameters["bias"])
+        elif "forward_with" in vars(kind):  # A layer of ours that takes the kernel as an argument.
+            values = layer.forward_with(linear, values)
+        else:
+            values = ACTIVATIONS.get(kind, layer)(values)
+    return values
 
 
-class ConvolutionSequential(LightSequential):
-    """Convolutions that end in ``Flatten``. On a CPU they run much faster with the channels innermost in memory."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        if values.is_cpu and values.dim() == 4:
-            values = values.contiguous(memory_format=torch.channels_last)
-        return super().forward(values)
+def _run_convolutions(layers: nn.Sequential, values: Tensor) -> Tensor:
+    """On a CPU, convolutions run much faster with the channels innermost in memory."""
+    if values.is_cpu and values.dim() == 4:
+        values = values.contiguous(memory_format=torch.channels_last)
+    return _run_layers(layers, values)
 
 
-def lighten(network: nn.Module) -> None:
-    """Give each ``nn.Sequential`` in ``network`` a faster ``forward``. Its weights and their names stay."""
-    for module in network.modules():
-        if type(module) is nn.Sequential:
-            kinds = [type(layer) for layer in module]
-            convolves = kinds[-1:] == [nn.Flatten] and set(kinds[:-1]) - ACTIVATIONS.keys() == {nn.Conv2d}
-            module.__class__ = ConvolutionSequential if convolves else LightSequential
+def _runner_for(layers: nn.Sequential) -> Callable[[Tensor], Tensor]:
+    kinds = [type(layer) for layer in layers]
+    convolves = kinds[-1:] == [nn.Flatten] and set(kinds[:-1]) - ACTIVATIONS.keys() == {nn.Conv2d}
+    return partial(_run_convolutions if convolves else _run_layers, layers)
+
+
+class FastLayers:
+    """Runs each ``nn.Sequential`` of a network itself during one call, and then leaves it as it was."""
+
+    def __init__(self, network: nn.Module) -> None:
+        plain = [module for module in network.modules() if type(module) is nn.Sequential and HAS_SHORTCUTS]
+        self._runners = [(module, _runner_for(module)) for module in plain]
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        for module, runner in self._runners:
+            module.__dict__.setdefault("forward", runner)
+        try:
+            return function(*arguments)
+        finally:
+            for module, runner in self._runners:
+                if module.__dict__.get("forward") is runner:
+                    module.__dict__.pop("forward", None)
+
+    def infer(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """``run`` without gradients."""
+        with torch.set_grad_enabled(False):
+            return self.run(function, *arguments)
+
+
+def through_hooks(module: nn.Module, function: Callable[..., Result], *arguments: Any) -> Result:
+    """``function(*arguments)``, standing in for the forward pass of ``module``, whose hooks therefore see it."""
+    if not has_hooks(module):
+        return function(*arguments)
+    with replaced(module, forward=function):
+        return module(*arguments)
+
+
+def is_own_features(model: BaseModel, extractor: nn.Module) -> bool:
+    """Whether observations are flat vectors, which SB3's preprocessing and ``extractor`` return as they are."""
+    space = model.observation_space
+    flat = type(space) is spaces.Box and len(space.shape) == 1
+    return flat and type(extractor) is FlattenExtractor and not has_hooks(extractor)
+
+
+def extract_features(model: BaseModel, observations: PyTorchObs, extractor: nn.Module) -> Tensor:
+    """SB3's ``extract_features``, skipped where it would do nothing."""
+    if isinstance(observations, Tensor) and is_own_features(model, extractor):
+        return observations.float()
+    return BaseModel.extract_features(model, observations, extractor)  # type: ignore[arg-type]

@@ -4,7 +4,7 @@ import torch
 from stable_baselines3.common.utils import get_parameters_by_name
 from torch import Tensor, nn
 
-from sb3_ext.engine.torch_private import foreach_lerp_
+from sb3_ext.engine import torch_private
 from sb3_ext.functional import Scalar
 
 
@@ -18,10 +18,10 @@ class TargetNetwork:
     @torch.no_grad()
     def follow(self, tau: Scalar) -> None:
         """θ̄ ← θ̄ + τ (θ − θ̄). Batch-norm statistics are copied whole, as in SB3."""
-        if isinstance(tau, Tensor):
+        if isinstance(tau, Tensor) or not torch_private.HAS_SHORTCUTS:
             for source, destination in zip(self._online, self._target, strict=True):
                 destination.lerp_(source, tau)
         else:
-            foreach_lerp_(self._target, self._online, tau)
+            torch_private.foreach_lerp_(self._target, self._online, tau)
         for source, destination in self._statistics:
             destination.copy_(source)

@@ -1,5 +1,6 @@
-"""Every use of torch's private interfaces. When a torch release breaks the package, look here first."""
+"""Every use of torch's private interfaces. If a release lacks one, eager training goes through the public ones."""
 
+import operator
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -9,14 +10,62 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
+from torch.utils.hooks import RemovableHandle
 
-foreach_norm = torch._foreach_norm
-foreach_mul_ = torch._foreach_mul_
-foreach_lerp_ = torch._foreach_lerp_
-fused_adam_ = torch._fused_adam_
-fused_adamw_ = torch._fused_adamw_
+# By name, without the cost of ``Module.__getattr__``.
+submodules = operator.attrgetter("_modules")
+own_parameters = operator.attrgetter("_parameters")
+_module_hooks = operator.attrgetter("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_tensor_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
+_step_hooks = operator.attrgetter("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
 
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+try:
+    from torch.nn.modules.module import (
+        _global_backward_hooks,
+        _global_backward_pre_hooks,
+        _global_forward_hooks,
+        _global_forward_pre_hooks,
+    )
+    from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+    _GLOBAL_HOOKS = _global_forward_hooks, _global_forward_pre_hooks, _global_backward_hooks, _global_backward_pre_hooks
+    foreach_norm = torch._foreach_norm
+    foreach_mul_ = torch._foreach_mul_
+    foreach_lerp_ = torch._foreach_lerp_
+    fused_adam_ = torch._fused_adam_
+    fused_adamw_ = torch._fused_adamw_
+    run_backward = torch.autograd.Variable._execution_engine.run_backward
+    for _read in (submodules, own_parameters, _module_hooks):
+        _read(nn.Identity())
+    _tensor_hooks(torch.empty(0))
+    HAS_SHORTCUTS = True
+except (AttributeError, ImportError):
+    HAS_SHORTCUTS = False
+
+HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling ``module`` may do more than its ``forward``."""
+    return not HAS_SHORTCUTS or any(_module_hooks(module)) or any(_GLOBAL_HOOKS)
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    return not HAS_SHORTCUTS or any(_tensor_hooks(tensor))
+
+
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    try:
+        return not HAS_SHORTCUTS or any(
+            (*_step_hooks(optimizer), _global_optimizer_pre_hooks, _global_optimizer_post_hooks)
+        )
+    except AttributeError:
+        return True
+
+
+def hooks_ever_added() -> int:
+    """A count over the whole process and every kind of hook. While it stands still, no hook is new."""
+    return RemovableHandle.next_id
 
 
 def _wants_bfloat16() -> bool:
@@ -30,36 +79,6 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
         product = torch.ops.mkldnn._linear_pointwise.default(inputs.bfloat16(), weight.bfloat16(), None, "none", [], "")
         return product.float() if bias is None else product + bias
     return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
-
-
-def backward(loss: Tensor, inputs: list[Tensor]) -> None:
-    """``loss.backward(inputs=inputs)`` without its Python-side checks, which take a tenth of a small update."""
-    torch.autograd.Variable._execution_engine.run_backward(
-        (loss,), (torch.ones_like(loss),), False, False, tuple(inputs), allow_unreachable=True, accumulate_grad=True
-    )
-
-
-def submodules(module: nn.Module) -> dict[str, Any]:
-    """By name and in order, repeats included, without the cost of ``Module.__getattr__``."""
-    return module._modules
-
-
-def own_parameters(module: nn.Module) -> dict[str, Any]:
-    return module._parameters
-
-
-def has_hooks(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    )
-
-
-def has_gradient_hooks(tensor: Tensor) -> bool:
-    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
-
-
-def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
-    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
 
 
 def trace(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> GraphModule:

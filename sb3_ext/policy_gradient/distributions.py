@@ -19,7 +19,8 @@ from stable_baselines3.common.distributions import (
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
-from sb3_ext.common.acting import as_array, as_env_actions, sample_categorical
+from sb3_ext.arrays import as_array
+from sb3_ext.base.spaces import as_env_actions
 from sb3_ext.functional import (
     bernoulli_log_probs,
     categorical_entropy,
@@ -30,6 +31,12 @@ from sb3_ext.functional import (
     state_dependent_log_std,
     tanh_log_jacobian,
 )
+from sb3_ext.policy_gradient.env_actions import flat_choices
+
+
+def _sample_categorical(logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+    """One draw from softmax(logits) per row, by the Gumbel-max trick. Without ``rng``, the mode."""
+    return (logits if rng is None else logits + rng.gumbel(size=logits.shape)).argmax(-1)
 
 
 class ActionDistribution(ABC):
@@ -94,8 +101,8 @@ class Categoricals(ActionDistribution):
     def draw(self, latent: Tensor, rng: np.random.Generator | None) -> np.ndarray:
         logits = as_array(self.policy.action_net(latent))
         if len(self.sizes) == 1:
-            return sample_categorical(logits, rng)[:, None]
-        return np.stack([sample_categorical(logits[:, start:stop], rng) for start, stop in self.bounds], 1)
+            return _sample_categorical(logits, rng)[:, None]
+        return np.stack([_sample_categorical(logits[:, start:stop], rng) for start, stop in self.bounds], 1)
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         shaped = actions.reshape(-1, *self.space.shape) + getattr(self.space, "start", 0)  # type: ignore[misc]
@@ -152,14 +159,14 @@ class Gaussian(ActionDistribution):
 
 def distribution_of(policy: ActorCriticPolicy) -> ActionDistribution:
     kind = type(policy.action_dist)
-    if kind is not type(make_proba_distribution(policy.action_space, policy.use_sde)):
+    if kind is not type(make_proba_distribution(flat_choices(policy.action_space), policy.use_sde)):
         raise ValueError(f"{type(policy).__name__} has its own action_dist, {kind.__name__}, which would be ignored.")
     match space := policy.action_space:
         case spaces.Discrete():
             return Categoricals(policy, [int(space.n)])
         case spaces.MultiDiscrete():
-            return Categoricals(policy, space.nvec.tolist())
+            return Categoricals(policy, space.nvec.ravel().tolist())
         case spaces.MultiBinary():
-            return Bits(policy, [2] * space.shape[0])
+            return Bits(policy, [2] * spaces.flatdim(space))
         case _:
             return Gaussian(policy)

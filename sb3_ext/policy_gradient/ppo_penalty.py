@@ -5,22 +5,22 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
-from sb3_ext.common import settings
-from sb3_ext.common.acting import as_array, as_tensors, refuse_overrides
-from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
-from sb3_ext.common.schedules import value_at
-from sb3_ext.common.settings import Either, Rule
-from sb3_ext.engine import Step
+from sb3_ext.arrays import as_array, as_tensors, select, stack
+from sb3_ext.base import settings
+from sb3_ext.base.rollout import merge_steps_and_envs
+from sb3_ext.base.schedules import value_at
+from sb3_ext.base.settings import Either, Rule
+from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
+from sb3_ext.engine import Learner
 from sb3_ext.functional import Scalar, adapt_kl_coef, clipped_values, penalized_surrogate, standardize
-from sb3_ext.policy_gradient.on_policy import OnPolicy
-from sb3_ext.policy_gradient.rollout import merge_steps_and_envs, select, stack
+from sb3_ext.policy_gradient.base import PolicyGradient
 
 # From either bound, ten updates bring β back to 1.
 MIN_KL_COEF, MAX_KL_COEF = 2.0**-10, 2.0**10
@@ -36,7 +36,7 @@ class Minibatch(NamedTuple):
     returns: Tensor
 
 
-class PPOPenalty(OnPolicy):
+class PPOPenalty(PolicyGradient):
     """Maximises E[ρA − β·KL(old‖new)], and after each update moves β to keep the KL near ``kl_target``.
 
     It takes the arguments of SB3's ``PPO`` except ``clip_range``. The live β is ``model.kl_coef``.
@@ -51,7 +51,7 @@ class PPOPenalty(OnPolicy):
     :param checkpoint_interval: env steps between checkpoints
     """
 
-    setting_rules: ClassVar[dict[str, Rule]] = OnPolicy.setting_rules | {
+    setting_rules: ClassVar[dict[str, Rule]] = PolicyGradient.setting_rules | {
         "batch_size": settings.Count(),
         "n_epochs": settings.Count(),
         "clip_range_vf": Either(settings.nothing, settings.Scheduled(settings.POSITIVE)),
@@ -60,8 +60,6 @@ class PPOPenalty(OnPolicy):
         "initial_kl_coef": settings.NON_NEGATIVE,
         "adaptive_kl": settings.flag,
     }
-
-    uses_rollout_buffer = True
 
     batch_size: int
     n_epochs: int
@@ -111,9 +109,7 @@ class PPOPenalty(OnPolicy):
         if _init_setup_model:
             self._setup_model()
 
-    def _build(self) -> Step:
-        stock = DictRolloutBuffer if isinstance(self.rollout_buffer, DictRolloutBuffer) else RolloutBuffer
-        refuse_overrides(self.rollout_buffer, stock, ("add", "get", "_get_samples"))
+    def _build(self) -> Learner:
         if not hasattr(self, "kl_coef"):
             self.kl_coef = self.initial_kl_coef
         return super()._build()
@@ -124,7 +120,7 @@ class PPOPenalty(OnPolicy):
             self.kl_coef = changes.get("initial_kl_coef", self.kl_coef)
         self.kl_coef = settings.check("kl_coef", changes.get("kl_coef", self.kl_coef), settings.NON_NEGATIVE)
 
-    def _planned_updates(self, steps: int) -> tuple[float, int]:
+    def _planned_updates(self, steps: float) -> tuple[float, int]:
         rows = min(self.batch_size, self.n_steps * self.n_envs)
         return steps * self.n_epochs / rows, rows
 
@@ -161,17 +157,18 @@ class PPOPenalty(OnPolicy):
         observations, data = self._training_data()
 
         self._begin_training()
-        metrics = []
         for batch in self._minibatches(data):
-            if self.target_kl is not None and self._approximate_kl(batch) > 1.5 * self.target_kl:
+            if self.target_kl is not None and self._kl_so_far(batch) > 1.5 * self.target_kl:
                 break
-            metrics.append(self._step(batch, *coefficients, self.normalize_advantage, float(self.max_grad_norm)))
+            self._learner(batch, *coefficients, self.normalize_advantage, float(self.max_grad_norm))
         self._set_training_mode(False)
-        self._end_training(metrics)
+        self._end_training()
 
-        parameters, _ = self._in_chunks(self._evaluate, observations)
+        parameters, _ = self._evaluate_all(observations)
         kl = self._distribution.kl(data.old_parameters, parameters).mean().item()
-        entropy = self._distribution.entropy(parameters, self._distribution.log_prob(parameters, data.actions))
+        log_prob = self._distribution.log_prob(parameters, data.actions)
+        entropy = self._distribution.entropy(parameters, log_prob)
+        self.logger.record("train/approx_kl", _approximate_kl(log_prob - data.old_log_prob))
         self.logger.record("train/kl", kl)
         self.logger.record("train/kl_coef", self.kl_coef)
         self.logger.record("train/entropy_loss", -entropy.mean().item())
@@ -181,24 +178,17 @@ class PPOPenalty(OnPolicy):
             adapted = adapt_kl_coef(self.kl_coef, kl, value_at("kl_target", self.kl_target, progress))
             self.kl_coef = min(max(adapted, MIN_KL_COEF), MAX_KL_COEF)
 
-    def _finish_rollout(self) -> None:
-        """Fill SB3's rollout buffer, as its collector would have, and let it compute GAE."""
-        steps, buffer, cutoffs = self.rollout.stacked(), self.rollout_buffer, self.rollout.cutoffs
-        buffer.buffer_size, buffer.gamma, buffer.gae_lambda = len(self.rollout), self.gamma, self.gae_lambda
-        buffer.reset()
-        parameters, values = self._in_chunks(self._evaluate, merge_steps_and_envs(steps.observations))
-        actions = torch.as_tensor(merge_steps_and_envs(steps.actions), device=self.device)
-        buffer.observations, buffer.actions = steps.observations, steps.actions
-        buffer.rewards[:] = steps.rewards
-        buffer.episode_starts[:] = steps.episode_starts
-        buffer.values[:] = as_array(values).reshape(steps.dones.shape)
-        buffer.log_probs[:] = as_array(self._distribution.log_prob(parameters, actions)).reshape(steps.dones.shape)
-        buffer.pos, buffer.full = buffer.buffer_size, True
+    def _finish_rollout(self, is_watched: bool) -> Tensor:
+        """Bootstrap where an episode was cut off, and let SB3's buffer compute GAE."""
+        buffer, cutoffs = self.rollout_buffer, self.rollout.cutoffs
+        last_values = self._estimate_rollout()
         if cutoffs:
-            last_values = self._in_chunks(self._evaluate, stack([cutoff.last_observation for cutoff in cutoffs]))[1]
-            for cutoff, value in zip(cutoffs, last_values.tolist(), strict=True):
+            _, values = self._evaluate_all(stack([cutoff.last_observation for cutoff in cutoffs]))
+            for cutoff, value in zip(cutoffs, values.tolist(), strict=True):
                 buffer.rewards[cutoff.step, cutoff.env] += self.gamma * value
-        buffer.compute_returns_and_advantage(self._in_chunks(self._evaluate, self._last_obs)[1], steps.dones[-1])
+        buffer.gamma, buffer.gae_lambda = self.gamma, self.gae_lambda
+        buffer.compute_returns_and_advantage(last_values, self.rollout.dones[-1])
+        return last_values
 
     def _training_data(self) -> tuple[Any, Minibatch]:
         """The rollout buffer as one batch, read only now, since a callback may have changed it."""
@@ -207,7 +197,7 @@ class PPOPenalty(OnPolicy):
         columns = [getattr(buffer, name) for name in names]
         observations, actions, *numbers = columns if buffer.generator_ready else map(merge_steps_and_envs, columns)
         self._set_training_mode(False)
-        old_parameters, _ = self._in_chunks(self._evaluate, observations)
+        old_parameters, _ = self._evaluate_all(observations)
         tensors = [torch.as_tensor(column, dtype=torch.float32, device=self.device).flatten() for column in numbers]
         taken = torch.as_tensor(actions, device=self.device)
         return observations, Minibatch(as_tensors(observations, self.device), taken, old_parameters, *tensors)
@@ -219,12 +209,14 @@ class PPOPenalty(OnPolicy):
             shuffled = [_split(select(column, order), self.batch_size) for column in data]
             yield from map(Minibatch._make, zip(*shuffled, strict=True))
 
-    def _approximate_kl(self, batch: Minibatch) -> float:
-        """SB3's estimator, E[ρ − 1 − log ρ]."""
-        with torch.no_grad():
-            log_prob = self._distribution.log_prob(self._evaluate(batch.observations)[0], batch.actions)
-        log_ratio = log_prob - batch.old_log_prob
-        return (log_ratio.expm1() - log_ratio).mean().item()
+    def _kl_so_far(self, batch: Minibatch) -> float:
+        parameters, _ = self._evaluate_all(batch.observations)
+        return _approximate_kl(self._distribution.log_prob(parameters, batch.actions) - batch.old_log_prob)
+
+
+def _approximate_kl(log_ratio: Tensor) -> float:
+    """SB3's estimator, E[ρ − 1 − log ρ]."""
+    return (log_ratio.expm1() - log_ratio).mean().item()
 
 
 def _split(column: Any, size: int) -> Sequence[Any]:

@@ -12,16 +12,14 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from stable_baselines3.common.utils import LinearSchedule
 from torch import Tensor
 
-from sb3_ext.common.acting import as_tensors, refuse_overrides
-from sb3_ext.common.checked_env import with_terminal_observations
-from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
-from sb3_ext.common.schedules import value_at
-from sb3_ext.engine import Step
+from sb3_ext.arrays import as_tensors, map_arrays, with_rows
+from sb3_ext.base.rollout import merge_steps_and_envs
+from sb3_ext.base.schedules import value_at
+from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.functional import Scalar, dueling_expected, select_actions, standardize, td_target
+from sb3_ext.policy_gradient.base import PolicyGradient
 from sb3_ext.policy_gradient.distributions import Categoricals
-from sb3_ext.policy_gradient.on_policy import OnPolicy
 from sb3_ext.policy_gradient.q_policies import QCnnPolicy, QMlpPolicy, QMultiInputPolicy
-from sb3_ext.policy_gradient.rollout import merge_steps_and_envs, stack
 
 # Q with no baseline is a noisy weight. The defaults answer with a falling rate, a short horizon and much entropy.
 DEFAULT_LEARNING_RATE = LinearSchedule(1e-3, 3e-5, end_fraction=0.9)
@@ -36,7 +34,7 @@ class Transitions(NamedTuple):
     next_actions: Tensor | None  # Drawn from π. None for Discrete actions, whose expectation is exact.
 
 
-class QActorCritic(OnPolicy):
+class QActorCritic(PolicyGradient):
     """∇J = E[∇log π(a|s) · Q(s, a)], with Q fitted on the same rollout to r + γ E_π[Q′].
 
     Arguments not listed here are those of SB3's ``A2C``.
@@ -54,6 +52,8 @@ class QActorCritic(OnPolicy):
         "CnnPolicy": QCnnPolicy,
         "MultiInputPolicy": QMultiInputPolicy,
     }
+    rebuilt: ClassVar[tuple[str, ...]] = ("_estimates",)
+
     policy: QMlpPolicy
 
     def __init__(
@@ -85,11 +85,7 @@ class QActorCritic(OnPolicy):
         if _init_setup_model:
             self._setup_model()
 
-    def _build(self) -> Step:
-        refuse_overrides(self.policy, QMlpPolicy, ())
-        return super()._build()
-
-    def _planned_updates(self, steps: int) -> tuple[float, int]:
+    def _planned_updates(self, steps: float) -> tuple[float, int]:
         return steps / (self.n_steps * self.n_envs), self.n_steps * self.n_envs
 
     def _update(
@@ -114,37 +110,60 @@ class QActorCritic(OnPolicy):
         actor, critic = self._latents(observations)
         parameters = self._distribution.parameters(actor)
         if actions is not None and not isinstance(self.action_space, spaces.Discrete):
-            encoded = self._distribution.one_hot(actions) if isinstance(self._distribution, Categoricals) else actions
-            return parameters, self.policy.q_net(torch.cat([critic, encoded], 1)).flatten()
+            return parameters, self._q_of(critic, actions)
         outputs = self.policy.q_net(critic)
         if actions is None:
             return parameters, outputs[:, 0]
         q_values = dueling_expected(outputs[:, :1], outputs[:, 1:], parameters.detach().exp())
         return parameters, select_actions(q_values, actions.flatten())
 
+    def _q_of(self, critic: Tensor, actions: Tensor) -> Tensor:
+        encoded = self._distribution.one_hot(actions) if isinstance(self._distribution, Categoricals) else actions
+        return self.policy.q_net(torch.cat([critic, encoded], 1)).flatten()
+
+    def _state_values(self, actor: Tensor, critic: Tensor) -> Tensor:
+        """Only for callbacks. Where E_π[Q] has no closed form, the Q of the likeliest action stands in."""
+        if isinstance(self.action_space, spaces.Discrete):
+            return super()._state_values(actor, critic)
+        return self._q_of(critic, as_tensors(self._distribution.draw(actor, None), self.device))
+
     def train(self) -> None:
         """Take one step on the rollout just collected."""
+        buffer = self.rollout_buffer
+        if not np.array_equal([buffer.returns, buffer.advantages], self._estimates, equal_nan=True):
+            raise ValueError("QActorCritic learns from rewards alone, so edit those instead of returns or advantages.")
         ent_coef = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)
+        batch = self._transitions()
         self._begin_training()
-        results = self._step(
-            self._batch, ent_coef, float(self.vf_coef), self.normalize_advantage, float(self.max_grad_norm)
-        )
+        self._learner(batch, ent_coef, float(self.vf_coef), self.normalize_advantage, float(self.max_grad_norm))
         self._n_updates += 1
-        self._end_training([results])
+        self._end_training()
 
-    def _finish_rollout(self) -> None:
-        steps = self.rollout.stacked()
-        later = [record.observations for record in self.rollout.records[1:]]
-        following = merge_steps_and_envs(stack([*later, self._last_obs]))
+    def _finish_rollout(self, is_watched: bool) -> Tensor | None:
+        buffer, last_values = self.rollout_buffer, None
+        if is_watched:
+            last_values = self._estimate_rollout()
+            buffer.compute_returns_and_advantage(last_values, self.rollout.dones[-1])
+        self._estimates = np.array([buffer.returns, buffer.advantages])
+        return last_values
+
+    def _transitions(self) -> Transitions:
+        buffer = self.rollout_buffer
+        observations, actions, rewards = map(
+            merge_steps_and_envs, (buffer.observations, buffer.actions, buffer.rewards)
+        )
+        following = map_arrays(_shifted, observations, self._last_obs)
         cutoffs = {cutoff.step * self.n_envs + cutoff.env: cutoff.last_observation for cutoff in self.rollout.cutoffs}
-        next_observations = as_tensors(with_terminal_observations(following, cutoffs), self.device)
-        discounts = np.where(steps.dones.ravel(), np.float32(0), np.float32(self.gamma))
+        next_observations = as_tensors(with_rows(following, cutoffs), self.device)
+        discounts = np.where(np.ravel(self.rollout.dones), np.float32(0), np.float32(self.gamma))
         discounts[list(cutoffs)] = self.gamma
         next_actions = None
         if not isinstance(self.action_space, spaces.Discrete):
-            with torch.no_grad():
-                drawn = self._distribution.draw(self._actor_latent(next_observations), self._rng)
-            next_actions = as_tensors(drawn, self.device)
-        taken = map(merge_steps_and_envs, (steps.observations, steps.actions, steps.rewards.astype(np.float32)))
-        columns: list[Any] = [as_tensors(column, self.device) for column in (*taken, discounts)]
-        self._batch = Transitions._make([*columns, next_observations, next_actions])
+            next_actions = as_tensors(self._learner.layers.infer(self._draw, next_observations, self._rng), self.device)
+        columns = [as_tensors(column, self.device) for column in (observations, actions, rewards, discounts)]
+        return Transitions._make([*columns, next_observations, next_actions])
+
+
+def _shifted(rows: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Each row's successor in its env, where ``last`` follows the final step."""
+    return np.concatenate([rows[len(last) :], last.reshape(-1, *rows.shape[1:])])

@@ -11,16 +11,16 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
-from sb3_ext.common import settings
-from sb3_ext.common.acting import as_array, as_tensors
-from sb3_ext.common.memory import available_memory
-from sb3_ext.common.resuming import DEFAULT_CHECKPOINT_INTERVAL
-from sb3_ext.common.schedules import value_at
-from sb3_ext.common.settings import PRESET, Default, Rule
+from sb3_ext.arrays import as_array, as_tensors, parts_of, select
+from sb3_ext.base import settings
+from sb3_ext.base.memory import available_memory
+from sb3_ext.base.rollout import Rollout
+from sb3_ext.base.schedules import value_at
+from sb3_ext.base.settings import PRESET, Default, Rule
+from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.engine import CompileError
 from sb3_ext.functional import Scalar, discounted_returns, standardize
-from sb3_ext.policy_gradient.on_policy import OnPolicy
-from sb3_ext.policy_gradient.rollout import select
+from sb3_ext.policy_gradient.base import PolicyGradient
 
 MEMORY_CHECK_INTERVAL = 256
 # A compiled step has fixed shapes, so batches are padded to this many rows times a power of four.
@@ -28,16 +28,14 @@ SMALLEST_PADDED_BATCH = 1024
 
 
 class Episodes(NamedTuple):
-    """Whole episodes laid end to end, one row per step."""
+    """Where the whole episodes lie in the rollout buffer: one entry for each of their steps."""
 
-    observations: Any  # Arrays, which go to the device in chunks.
-    actions: Tensor
-    returns: Tensor  # Gₜ, or the trajectory's return at each of its steps.
-    discounts: Tensor  # γᵗ, or 1.
-    n_episodes: int
+    steps: np.ndarray
+    envs: np.ndarray
+    ages: np.ndarray  # t, counted from the episode's start.
 
 
-class REINFORCE(OnPolicy):
+class REINFORCE(PolicyGradient):
     """∇J = mean over episodes of Σₜ ∇log π(aₜ|sₜ) · Φₜ, with one step per batch of whole episodes.
 
     A time limit ends a return: nothing is bootstrapped. Arguments not listed here are those of SB3's ``A2C``.
@@ -54,13 +52,14 @@ class REINFORCE(OnPolicy):
     :param checkpoint_interval: env steps between checkpoints
     """
 
-    setting_rules: ClassVar[dict[str, Rule]] = OnPolicy.setting_rules | {
+    setting_rules: ClassVar[dict[str, Rule]] = PolicyGradient.setting_rules | {
         "n_episodes": settings.Count(),
         "reward_to_go": settings.flag,
         "baseline": settings.flag,
         "discount_gradient": settings.flag,
         "max_episode_steps": settings.Count(),
     }
+    rebuilt: ClassVar[tuple[str, ...]] = ("_quotas", "_episodes")
 
     n_episodes: int
     reward_to_go: bool
@@ -108,7 +107,7 @@ class REINFORCE(OnPolicy):
             if getattr(self, name) and not self.reward_to_go:
                 raise ValueError(f"{name}=True applies to reward-to-go, so it does not go with reward_to_go=False.")
 
-    def _planned_updates(self, steps: int) -> tuple[float, int]:
+    def _planned_updates(self, steps: float) -> tuple[float, int]:
         return 0, 200 * self.n_episodes
 
     def _update(
@@ -139,45 +138,42 @@ class REINFORCE(OnPolicy):
 
     def train(self) -> None:
         """Take one step on the episodes just collected."""
-        episodes = self._batch
-        phi = episodes.returns
+        buffer, (steps, envs, ages) = self.rollout_buffer, self._episodes
+        names = "observations", "actions", "advantages", "returns"
+        columns = [as_tensors(select(getattr(buffer, name), (steps, envs)), self.device) for name in names]
+        observations, actions, phi, returns = columns
         if self.baseline:
-            self._set_training_mode(False)
-            values = self._in_chunks(self._evaluate, episodes.observations)[1]
-            phi = phi - values
-            fit = explained_variance(as_array(values), as_array(episodes.returns))
+            fit = explained_variance(buffer.values[steps, envs], as_array(returns))
             self.logger.record("train/explained_variance", fit)
         self.logger.record("train/phi_variance", phi.var(correction=0).item())
-        phi = episodes.discounts * (standardize(phi) if self.normalize_advantage else phi)
+        if self.normalize_advantage:
+            phi = standardize(phi)
+        if self.discount_gradient:
+            phi = phi * as_tensors((self.gamma**ages).astype(np.float32), self.device)
 
-        if self._step.mode != "eager" and self._depends_on_mode:
-            raise CompileError("compile=True pads REINFORCE's batches, which would skew layers such as BatchNorm.")
-        size = len(phi)
-        rows = torch.arange(size if self._step.mode == "eager" else _padded_size(size), device=self.device)
-        columns = as_tensors(episodes.observations, self.device), episodes.actions, phi, episodes.returns
-        observations, actions, phi, returns = (select(column, rows % size) for column in columns)
         ent_coef = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)
-        coefficients = map(float, (episodes.n_episodes, ent_coef, self.vf_coef, self.max_grad_norm))
+        coefficients = float(np.count_nonzero(ages == 0)), ent_coef, float(self.vf_coef), float(self.max_grad_norm)
         self._begin_training()
-        results = self._step(
-            observations, actions, phi, returns if self.baseline else None, (rows < size).float(), *coefficients
-        )
+        observations, actions, phi, returns, used = self._padded(observations, actions, phi, returns)
+        self._learner(observations, actions, phi, returns if self.baseline else None, used, *coefficients)
         self._n_updates += 1
-        self._end_training([results])
+        self._end_training()
 
-    def _begin_learning(self, restarts: bool) -> None:
-        super()._begin_learning(restarts)
-        self._quotas = [-(-self.n_episodes // self.n_envs)] * self.n_envs
-
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        if self._last_episode_starts is None or not self._last_episode_starts.all():
-            self._last_obs = None  # An earlier call left episodes half played.
-        return super()._setup_learn(*args, **kwargs)
+    def _padded(self, *columns: Any) -> list[Any]:
+        """The columns at a size that the learner takes, and one more that is 0 on the padding."""
+        size = len(columns[-1])
+        if not self._learner.compiles:
+            return [*columns, torch.ones(size, device=self.device)]
+        if self._depends_on_mode:
+            raise CompileError("compile=True pads REINFORCE's batches, which would skew layers such as BatchNorm.")
+        rows = torch.arange(_padded_size(size), device=self.device)
+        return [*(select(column, rows % size) for column in columns), (rows < size).float()]
 
     def _start_rollout(self) -> None:
-        super()._start_rollout()
-        if not self._last_episode_starts.all():
-            self._last_obs = None  # Envs that met their quota early have played on under the old policy.
+        self.rollout = Rollout(self.rollout_buffer, MEMORY_CHECK_INTERVAL)
+        self._quotas = [-(-self.n_episodes // self.n_envs)] * self.n_envs
+        # Episodes may be half played: by an earlier call, or by envs that met their quota early.
+        self._reset_is_due |= self._last_episode_starts is None or not self._last_episode_starts.all()
 
     def _rollout_is_complete(self, n_steps: int) -> bool:
         """Each env plays a number of episodes that is fixed in advance, so that short ones are not favoured."""
@@ -189,8 +185,8 @@ class REINFORCE(OnPolicy):
             self._quotas = list(map(min, self._quotas, begun))
         return all(map(operator.ge, rollout.finished, self._quotas))
 
-    def _between_steps(self) -> None:
-        super()._between_steps()
+    def _begin_step(self) -> None:
+        super()._begin_step()
         if len(self.rollout) - min(self.rollout.began) >= self.max_episode_steps:
             raise ValueError(
                 f"An episode has run for max_episode_steps={self.max_episode_steps:,} steps without ending. REINFORCE "
@@ -200,9 +196,8 @@ class REINFORCE(OnPolicy):
             self._require_memory()
 
     def _require_memory(self) -> None:
-        observations = self.rollout.records[0].observations
-        parts = observations.values() if isinstance(observations, dict) else [observations]
-        # The update stacks the observations, selects from them and converts them to float32.
+        parts = parts_of(self._last_obs)
+        # The buffer doubles as it grows, and the update selects from it and converts to float32.
         needed = sum(3 * part.nbytes + 4 * part.size for part in parts) * (len(self.rollout) + MEMORY_CHECK_INTERVAL)
         if needed > 2**26 and needed > available_memory():
             raise MemoryError(
@@ -215,33 +210,30 @@ class REINFORCE(OnPolicy):
         counted = map(operator.lt, self.rollout.finished, self._quotas)
         super()._update_info_buffer([info if keep else {} for info, keep in zip(infos, counted, strict=True)], dones)
 
-    def _finish_rollout(self) -> None:
-        steps = self.rollout.stacked()
-        rewards = torch.from_numpy(steps.rewards.astype(float))
-        to_go = discounted_returns(rewards, torch.from_numpy(self.gamma * ~steps.dones))
+    def _finish_rollout(self, is_watched: bool) -> Tensor | None:
+        """Fill in the buffer's returns, and Φ as its advantages."""
+        buffer, dones = self.rollout_buffer, np.array(self.rollout.dones)
+        self._episodes = steps, envs, ages = self._whole_episodes(dones)
+        rewards, discounts = torch.from_numpy(buffer.rewards.astype(float)), torch.from_numpy(self.gamma * ~dones)
+        buffer.returns[:] = discounted_returns(rewards, discounts).numpy()
+        if not self.reward_to_go:
+            buffer.returns[steps, envs] = buffer.returns[steps - ages, envs]
+        last_values = self._estimate_rollout() if self.baseline or is_watched else None
+        buffer.advantages[:] = buffer.returns - buffer.values if self.baseline else buffer.returns
+        return last_values
+
+    def _whole_episodes(self, dones: np.ndarray) -> Episodes:
+        """Each env's quota of them."""
         interrupted = {(cutoff.step, cutoff.env) for cutoff in self.rollout.cutoffs if cutoff.interrupted}
         spans = []
         for env, quota in enumerate(self._quotas):
-            ends = np.flatnonzero(steps.dones[:, env])
+            ends = np.flatnonzero(dones[:, env])
             episodes = zip([0, *ends + 1], ends, strict=False)
             whole = [(first, last) for first, last in episodes if (last, env) not in interrupted]
             spans += [(first, last - first + 1, env) for first, last in whole[:quota]]
         firsts, lengths, envs = np.array(spans).T
-        firsts, envs = np.repeat(firsts, lengths), np.repeat(envs, lengths)
         ages = np.concatenate([np.arange(length) for length in lengths])
-        rows = firsts + ages, envs
-        returns = to_go.numpy()[rows if self.reward_to_go else (firsts, envs)]
-        discounts = self.gamma**ages if self.discount_gradient else np.ones(len(ages))
-        self._batch = Episodes(
-            select(steps.observations, rows),
-            torch.as_tensor(steps.actions[rows], device=self.device),
-            torch.as_tensor(returns, dtype=torch.float32, device=self.device),
-            torch.as_tensor(discounts, dtype=torch.float32, device=self.device),
-            n_episodes=len(spans),
-        )
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_quotas"]
+        return Episodes(np.repeat(firsts, lengths) + ages, np.repeat(envs, lengths), ages)
 
 
 def _padded_size(size: int) -> int:

@@ -10,6 +10,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
+from sb3_ext.arrays import map_arrays
 from sb3_ext.replay.frames import FrameStore, Stacking, bytes_per_transition, find_stacking
 from sb3_ext.replay.windows import DISCOUNTS, RETURNS, TERMINATED, WEIGHTS, link_row, walk_windows
 
@@ -17,6 +18,8 @@ Observations = np.ndarray | dict[str, np.ndarray]
 # Stands for the only array of a space that is not a Dict.
 WHOLE = ""
 UNIT_WEIGHTS = np.zeros(0, np.float32)
+# A blank or still observation fits any stacking, so the first guess is checked at these rows.
+STACKING_REVIEWS = frozenset(2**power for power in range(11))
 COLUMNS = ("actions", "rewards", "dones", "timeouts", "continues")
 
 
@@ -66,7 +69,7 @@ class CompactReplayBuffer(ReplayBuffer):
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
         self.n_steps, self.gamma = int(n_steps), gamma
-        self.rng = np.random.default_rng(np.random.get_state()[1])  # type: ignore[index]
+        self.rng = np.random.default_rng(np.random.randint(2**32, size=4, dtype=np.uint32))
         self._is_dict = isinstance(observation_space, spaces.Dict)
         self._on_cpu = self.device.type == "cpu"
         self.reset()
@@ -103,6 +106,8 @@ class CompactReplayBuffer(ReplayBuffer):
         arrays, next_arrays = self._by_key(obs), self._by_key(next_obs)
         if not self._stores:
             self._allocate({key: find_stacking(*pair) for key, pair in self._shaped(obs, next_obs).items()})
+        elif row in STACKING_REVIEWS and not (self.full or np.any(done)):
+            self._review_stackings(obs, next_obs)
         for key, store in self._stores.items():
             store.add(row * self.n_envs, previous * self.n_envs, self.full, arrays[key], next_arrays[key], follows)
         self.actions[row] = np.asarray(action).reshape(self.n_envs, self.action_dim)
@@ -152,9 +157,8 @@ class CompactReplayBuffer(ReplayBuffer):
         """
         slots, discounts = self._steps_of(self._windows(indices)[0])
         inside = slots[:, 1:].ravel()
-        arrays = self._by_key(self._observations(inside, len(inside), env))
-        tensors = {key: self._to_tensor(array) for key, array in arrays.items()}
-        return tensors if self._is_dict else tensors[WHOLE], self._to_tensor(discounts[:, 1:].copy())
+        observations = map_arrays(self._to_tensor, self._observations(inside, len(inside), env))
+        return observations, self._to_tensor(discounts[:, 1:].copy())
 
     @property
     def observations(self) -> Observations:  # type: ignore[override]
@@ -227,6 +231,12 @@ class CompactReplayBuffer(ReplayBuffer):
             for key, stacking in stackings.items()
         }
 
+    def _review_stackings(self, obs: Observations, next_obs: Observations) -> None:
+        for key, pair in self._shaped(obs, next_obs).items():
+            stacking = find_stacking(*pair)
+            if stacking.frames < self._stores[key].stacking.frames:
+                self._stores[key] = self._stores[key].restacked(stacking, self.pos, self.n_envs)
+
     def _windows(self, indices: np.ndarray, weights: np.ndarray = UNIT_WEIGHTS) -> tuple[np.ndarray, ...]:
         columns = self.actions, self.rewards, self.dones, self.timeouts, self.continues
         return walk_windows(indices, self.size(), *columns, self.n_steps, float(self.gamma), weights)
@@ -248,8 +258,7 @@ class CompactReplayBuffer(ReplayBuffer):
         return arrays if env is None else env.normalize_obs(arrays)
 
     def _to_tensor(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor if self._on_cpu else tensor.to(self.device, non_blocking=self.device.type == "cuda")
+        return torch.from_numpy(array).to(self.device)
 
     def _all_rows(self, following: bool) -> Observations:
         slots, arrays = np.arange(self.size() * self.n_envs), {}

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
-from numba import njit
+
+from sb3_ext.replay.kernels import kernel
 
 # Smaller frames gain nothing from being shared, since each costs eight bytes of references.
 MIN_FRAME_BYTES = 32
@@ -99,6 +100,14 @@ class FrameStore:
             frames = by_frame.swapaxes(1, 2).copy()
         return np.ndarray((len(slots), *self.shape), self.dtype, frames)
 
+    def restacked(self, stacking: Stacking, rows: int, n_envs: int) -> "FrameStore":
+        """A store of the first ``rows`` steps, split into frames another way."""
+        store = FrameStore(len(self.numbers), self.shape, self.dtype, stacking)
+        for slot in range(0, rows * n_envs, n_envs):
+            both = self.get(np.tile(np.arange(slot, slot + n_envs), 2), n_envs)
+            store.add(slot, slot - n_envs, False, both[:n_envs], both[n_envs:], np.ones(n_envs, bool))
+        return store
+
     @property
     def nbytes(self) -> int:
         """Memory written to so far, counting the index as whole."""
@@ -153,7 +162,7 @@ def _grown(array: np.ndarray, size: int, used: int) -> np.ndarray:
     return grown
 
 
-@njit(cache=True)
+@kernel
 def _equal(first: np.ndarray, second: np.ndarray) -> bool:
     difference = np.uint8(0)
     for index in range(len(first)):
@@ -161,13 +170,13 @@ def _equal(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(difference == 0)
 
 
-@njit(cache=True)
+@kernel
 def _copy(source: np.ndarray, destination: np.ndarray) -> None:
     for index in range(len(source)):
         destination[index] = source[index]
 
 
-@njit(cache=True)
+@kernel
 def _add(
     numbers: np.ndarray,
     slot: int,
@@ -220,7 +229,7 @@ def _add(
     return n_used, n_free
 
 
-@njit(cache=True)
+@kernel
 def _gather(pool: np.ndarray, numbers: np.ndarray, slots: np.ndarray, split: int) -> np.ndarray:
     n_frames = numbers.shape[2]
     # Two passes, so that the cache misses of each overlap.

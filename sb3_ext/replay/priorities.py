@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
 
+from sb3_ext.replay.kernels import kernel
 from sb3_ext.replay.sum_tree import SumTree, set_masses
 
 # Keeps a buffer whose priorities are all zero drawable.
@@ -63,7 +63,7 @@ class RankPriorities(ProportionalPriorities):
 PRIORITY_MODES = {"proportional": ProportionalPriorities, "rank": RankPriorities}
 
 
-@njit(cache=True)
+@kernel
 def _store(values: np.ndarray, indices: np.ndarray, errors: np.ndarray, epsilon: float, count: int) -> float:
     if len(errors) != len(indices):
         raise ValueError("There must be one error per index.")
@@ -79,7 +79,7 @@ def _store(values: np.ndarray, indices: np.ndarray, errors: np.ndarray, epsilon:
     return largest
 
 
-@njit(cache=True)
+@kernel
 def _set_proportional(
     values: np.ndarray,
     nodes: np.ndarray,

@@ -1,7 +1,8 @@
 """Draws indices in proportion to their masses, in logarithmic time."""
 
 import numpy as np
-from numba import njit
+
+from sb3_ext.replay.kernels import kernel
 
 # Eight float64 children fill one cache line, and the tree is a third as deep as a binary one.
 FAN_OUT = 8
@@ -41,7 +42,7 @@ def _aligned_zeros(size: int) -> np.ndarray:
     return padded[-padded.ctypes.data // 8 % FAN_OUT :][:size]
 
 
-@njit(cache=True)
+@kernel
 def set_masses(nodes: np.ndarray, starts: np.ndarray, indices: np.ndarray, masses: np.ndarray) -> None:
     for sample in range(len(indices)):
         nodes[starts[-1] + indices[sample]] = masses[sample]
@@ -58,7 +59,7 @@ def set_masses(nodes: np.ndarray, starts: np.ndarray, indices: np.ndarray, masse
                 nodes[starts[level - 1] + parent], done = total, parent
 
 
-@njit(cache=True)
+@kernel
 def _find(nodes: np.ndarray, starts: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The leaf at each fraction in [0, 1] of the total mass, and that leaf's mass, which is never zero."""
     remaining = fractions * nodes[0]
@@ -82,7 +83,7 @@ def _find(nodes: np.ndarray, starts: np.ndarray, fractions: np.ndarray) -> tuple
     return indices, masses
 
 
-@njit(cache=True)
+@kernel
 def _draw(nodes: np.ndarray, starts: np.ndarray, uniform: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray]:
     size = len(uniform)
     fractions, weights = np.empty(size), np.empty(size, np.float32)

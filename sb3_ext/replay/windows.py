@@ -1,13 +1,14 @@
 """n-step windows over a replay buffer's columns, which are all ``[rows, n_envs]``."""
 
 import numpy as np
-from numba import njit
+
+from sb3_ext.replay.kernels import kernel
 
 # The columns that ``walk_windows`` returns.
 TERMINATED, RETURNS, DISCOUNTS, WEIGHTS = range(4)
 
 
-@njit(cache=True)
+@kernel
 def link_row(
     row: int, previous: int, dones: np.ndarray, timeouts: np.ndarray, continues: np.ndarray, follows: np.ndarray
 ) -> bool:
@@ -24,7 +25,7 @@ def link_row(
     return ended
 
 
-@njit(cache=True)
+@kernel
 def walk_windows(
     indices: np.ndarray,
     filled_rows: int,

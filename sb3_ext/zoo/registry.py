@@ -45,7 +45,8 @@ def register() -> None:
     from rl_zoo3.utils import ALGOS
 
     for name, (algorithm, space) in ALGORITHMS.items():
-        ALGOS[name] = algorithm
+        if ALGOS.setdefault(name, algorithm) is not algorithm:
+            continue  # A clone of the Zoo has its own.
         hyperparams_opt.HYPERPARAMS_SAMPLER[name] = functools.partial(search.sample, space)
         hyperparams_opt.HYPERPARAMS_CONVERTER[name] = search.convert
     if not getattr(ExperimentManager.__init__, "finds_sb3_ext_hyperparams", False):
@@ -60,13 +61,19 @@ def _find_our_hyperparams(manager: Any) -> None:
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         given = inspect.signature(original).bind(self, *args, **kwargs).arguments.get("config")
-        if self.algo in ALGORITHMS and not given:
+        if not given and _is_ours(self.algo) and not Path(self.config).exists():
             self.config = str(hyperparams_file(self.algo))
         if self.optimize_hyperparameters and (self.custom_hyperparams or {}).get("checkpoint_dir"):
             raise ValueError("checkpoint_dir holds one run, so it does not go with -optimize. Use --storage instead.")
 
     initialise.finds_sb3_ext_hyperparams = True  # type: ignore[attr-defined]
     manager.__init__ = initialise
+
+
+def _is_ours(name: str) -> bool:
+    from rl_zoo3.utils import ALGOS
+
+    return name in ALGORITHMS and issubclass(ALGOS.get(name, object), ALGORITHMS[name][0])
 
 
 def _register_minatar() -> None:

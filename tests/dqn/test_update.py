@@ -13,10 +13,10 @@ from torch import tensor
 from torch.testing import assert_close
 
 from sb3_ext import ModularDQN, NoisyDQN, PrioritizedDQN
-from sb3_ext.common.replay_algorithm import Batch
+from sb3_ext.base.batches import Batch
 from sb3_ext.dqn.backups import Backup, DoubleBackup
 from sb3_ext.dqn.heads import CategoricalHead, QuantileHead, ScalarHead
-from tests.helpers import all_transitions, quick, record_updates, vec_env, weights
+from tests.helpers import all_transitions, quick, record_updates, sample, vec_env, weights
 
 HEADS = [None, "categorical", "quantile", "implicit"]
 NO_REWARD = Batch(None, None, torch.zeros(1), None, torch.ones(1), None)
@@ -130,8 +130,8 @@ def test_the_next_action_is_chosen_whole_not_quantile_by_quantile():
 def test_importance_weights_change_the_gradient_but_not_the_priorities(head):
     def step(sample_weights):
         model = quick(PrioritizedDQN, distribution=head, learning_starts=99, max_grad_norm=np.inf).learn(20)
-        batch, _ = model._sample(2)
-        results = model._step(
+        batch = sample(model, 2)
+        results = model._learner(
             batch._replace(weights=tensor(sample_weights)), model._draw(2), model._draw(2), None, None, np.inf
         )
         return torch.cat([parameter.grad.flatten() for parameter in model.q_net.parameters()]), results["priorities"]

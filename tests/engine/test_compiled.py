@@ -23,8 +23,7 @@ from sb3_ext import (
     SoftDQN,
     SoftQLearning,
 )
-from sb3_ext.common import speed
-from sb3_ext.engine import compiler
+from sb3_ext.engine import compiler, learner
 from tests.helpers import ALL, NormalizingExtractor, box, each, quick, vec_env, weights
 
 # Adam would blow rounding errors up to full steps where a gradient is nearly zero.
@@ -52,7 +51,7 @@ def assert_compiled_agrees(algorithm, env=None, steps=56, **settings):
     before = weights(eager)
     for model in (eager, compiled):
         model.learn(steps, log_interval=None)
-    assert compiled._step.is_compiled and not eager._step.is_compiled
+    assert compiled._learner.is_compiled and not eager._learner.is_compiled
     assert (weights(eager) - before).abs().max() > 0.01
     assert_close(weights(compiled), weights(eager), atol=1e-4, rtol=1e-4)
     assert compiled.logger.name_to_value == pytest.approx(eager.logger.name_to_value, rel=2e-3, abs=1e-4)
@@ -82,7 +81,7 @@ def assert_changes_take_effect_in_both(eager, compiled, folder):
         ModularDQN.load(folder / name, vec_env(ModularDQN), compile=mode, device="cpu").learn(20)
         for name, mode in (("eager", True), ("compiled", False))
     ]
-    assert crossed[0]._step.is_compiled
+    assert crossed[0]._learner.is_compiled
     assert_close(*map(weights, crossed), atol=1e-4, rtol=1e-4)
 
 
@@ -184,7 +183,7 @@ class Rebinding(FlattenExtractor):
 def test_what_cannot_be_traced_runs_eagerly_and_says_so_once(policy_kwargs, interpreted, monkeypatch):
     with pytest.raises(CompileError, match="compile=True, but"):
         quick(ModularDQN, policy_kwargs=policy_kwargs, compile=True).learn(20)
-    monkeypatch.setattr(speed, "COMPILE_SECONDS", 0)
+    monkeypatch.setattr(learner, "COMPILE_SECONDS", 0)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model = quick(ModularDQN, policy_kwargs=policy_kwargs).learn(20).learn(20)
@@ -199,8 +198,8 @@ def test_auto_compiles_only_a_run_that_repays_it(interpreted):
     def stop(scope, _):
         return scope["self"].num_timesteps < 20
 
-    assert not quick(ModularDQN).learn(50_000, stop)._step.is_compiled
-    assert quick(ModularDQN).learn(5_000_000, stop)._step.is_compiled
+    assert not quick(ModularDQN).learn(50_000, stop)._learner.is_compiled
+    assert quick(ModularDQN).learn(5_000_000, stop)._learner.is_compiled
 
 
 @pytest.mark.slow
@@ -242,7 +241,7 @@ def test_a_second_process_needs_no_compiler_and_a_first_without_one_runs_eagerly
 import sys
 from sb3_ext import DoubleDQN
 model = DoubleDQN("MlpPolicy", "CartPole-v1", seed=int(sys.argv[1]), learning_starts=8, device="cpu")
-print(model.learn(10**7, lambda scope, _: scope["self"].num_timesteps < 30)._step.is_compiled)
+print(model.learn(10**7, lambda scope, _: scope["self"].num_timesteps < 30)._learner.is_compiled)
 """
 
     def run(seed, **environment):
@@ -257,7 +256,7 @@ print(model.learn(10**7, lambda scope, _: scope["self"].num_timesteps < 30)._ste
 
 
 def test_auto_leaves_a_custom_network_eager_even_if_it_traces(interpreted, monkeypatch):
-    monkeypatch.setattr(speed, "COMPILE_SECONDS", 0)
+    monkeypatch.setattr(learner, "COMPILE_SECONDS", 0)
     with pytest.warns(UserWarning, match="Python state of NormalizingExtractor.*compile=True"):
         quick(ModularDQN, policy_kwargs={"features_extractor_class": NormalizingExtractor}).learn(20)
     assert not interpreted

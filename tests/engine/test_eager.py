@@ -5,8 +5,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from sb3_ext.engine import Descent, NonFiniteError, lighten
-from sb3_ext.engine.layers import LightSequential
+from sb3_ext.engine import Descent, NonFiniteError
+from sb3_ext.engine.layers import FastLayers
 
 
 def networks(make_optimizer):
@@ -51,18 +51,14 @@ def test_steps_equal_torchs_through_freezing_and_reloading(name, max_grad_norm):
 
 
 @pytest.mark.parametrize("name", ["Adam", "AdamW"])
-@pytest.mark.parametrize("tracing", [False, True])
-def test_the_steps_that_never_wait_for_the_host_equal_torchs_and_skip_nan(name, tracing):
+def test_the_step_that_is_traced_equals_torchs_and_skips_nan(name):
     ours, reference = networks(OPTIMIZERS[name])
     descent = Descent("test", ours)
-    descent.tracing, adam = tracing, descent._adam_state(list(ours.parameters()))
 
     def step(inputs):
-        descent.state()
-        loss = ours(inputs).square().sum()
-        gradients = list(torch.autograd.grad(loss, adam.parameters))
-        with torch.no_grad():
-            descent._step_on_device(adam, gradients, loss, descent._norm(gradients), 0.5)
+        descent.traced_state()
+        descent.minimize(ours(inputs).square().sum(), 0.5)
+        descent.tracing = True
 
     for inputs in torch.randn(4, 7, 3):
         step(inputs)
@@ -84,12 +80,10 @@ def test_a_replaced_optimiser_is_used():
 
 
 @pytest.mark.parametrize("shape", [(7, 200), (90, 200), (10, 9, 200)])
-def test_light_layers_give_the_same_values_and_first_and_second_derivatives(shape):
+def test_fast_layers_give_the_same_values_and_first_and_second_derivatives(shape):
     activation = nn.ReLU()
     plain = nn.Sequential(nn.Linear(200, 150), activation, nn.Linear(150, 300, bias=False), activation, nn.GELU())
-    light, inputs = copy.deepcopy(plain), torch.randn(shape, requires_grad=True)
-    lighten(light)
-    assert type(light) is LightSequential and light.state_dict().keys() == plain.state_dict().keys()
+    inputs = torch.randn(shape, requires_grad=True)
 
     def results(network):
         outputs, leaves = network(inputs), [inputs, *network.parameters()]
@@ -97,24 +91,25 @@ def test_light_layers_give_the_same_values_and_first_and_second_derivatives(shap
         (slope,) = torch.autograd.grad(outputs.square().sum(), inputs, create_graph=True)
         return outputs, first, torch.autograd.grad(slope.square().sum(), leaves)
 
-    assert_close(results(light), results(plain), atol=1e-3, rtol=1e-3)
+    assert_close(FastLayers(plain).run(results, plain), results(plain), atol=1e-3, rtol=1e-3)
+    assert type(plain) is nn.Sequential and "forward" not in vars(plain)
 
 
-def test_light_layers_still_call_hooks():
+def test_fast_layers_still_call_hooks():
     network = nn.Sequential(nn.Linear(3, 2))
-    lighten(network)
+    layers = FastLayers(network)
     network[0].register_forward_hook(lambda *_: torch.zeros(1))
-    assert network(torch.ones(3)).tolist() == [0]
+    assert layers.run(network, torch.ones(3)).tolist() == [0]
 
 
-def test_light_convolutions_give_the_same_features_and_gradients():
+def test_fast_convolutions_give_the_same_features_and_gradients():
     plain = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ReLU(), nn.Conv2d(5, 4, 2), nn.Flatten())
-    light, images = copy.deepcopy(plain), torch.randn(2, 3, 7, 8)
-    lighten(light)
-    results = [
-        (net(images), torch.autograd.grad(net(images).square().sum(), list(net.parameters()))) for net in (light, plain)
-    ]
-    assert_close(*results, atol=1e-4, rtol=1e-4)
+    images = torch.randn(2, 3, 7, 8)
+
+    def results():
+        return plain(images), torch.autograd.grad(plain(images).square().sum(), list(plain.parameters()))
+
+    assert_close(FastLayers(plain).run(results), results(), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.skipif(
@@ -123,10 +118,10 @@ def test_light_convolutions_give_the_same_features_and_gradients():
 )
 def test_large_products_are_rounded_only_on_request():
     network, inputs = nn.Sequential(nn.Linear(200, 150)), torch.randn(90, 200)
-    lighten(network)
-    exact = network(inputs)
+    layers = FastLayers(network)
+    exact = layers.run(network, inputs)
     torch.backends.mkldnn.matmul.fp32_precision = "bf16"
     try:
-        assert 1e-4 < (network(inputs) - exact).abs().max() < 0.05
+        assert 1e-4 < (layers.run(network, inputs) - exact).abs().max() < 0.05
     finally:
         torch.backends.mkldnn.matmul.fp32_precision = "none"

@@ -47,7 +47,8 @@ def test_distributions_agree_with_sb3s(kind):
         actions = torch.as_tensor(distribution.draw(model._actor_latent(observations), np.random.default_rng(0)))
         parameters, values = model._evaluate(observations)
         expected = model.policy.evaluate_actions(
-            observations, actions.flatten() if kind == "discrete" else actions.float()
+            observations,
+            torch.as_tensor(distribution.to_env(actions.numpy())) if "discrete" in kind else actions.float(),
         )
         log_prob = distribution.log_prob(parameters, actions)
         assert_close((values, log_prob), (expected[0].flatten(), expected[1]), atol=1e-4, rtol=1e-4)
@@ -104,7 +105,7 @@ def test_q_actor_critic_bootstraps_only_at_a_time_limit_and_from_the_last_observ
     model = quick(
         QActorCritic, vec_env(QActorCritic, 2, CountingEnv, length=3, truncates=truncates), n_steps=4, gamma=0.5
     )
-    batch = model.learn(8)._batch
+    batch = model.learn(8)._transitions()
     assert batch.next_observations[::2].tolist() == [[1, 1], [1, 2], [1, 3] if truncates else [2, 0], [2, 1]]
     assert batch.discounts[1::2].tolist() == [0.5, 0.5, 0.5 * truncates, 0.5]
 
@@ -116,7 +117,7 @@ def test_q_actor_critic_learns_its_policys_action_values(kind):
     model = quick(QActorCritic, env, gamma=0.5, learning_rate="lin_0.02", n_steps=2, ent_coef=1).learn(
         3000, log_interval=None
     )
-    q_values = model._policy_and_q(model._batch.observations, model._batch.actions)[1]
+    q_values = model._policy_and_q(*model._transitions()[:2])[1]
     assert_close(q_values, torch.full_like(q_values, 2.0), atol=0.02, rtol=0)
 
 

@@ -77,7 +77,7 @@ def test_a_time_limit_ends_the_return_without_the_critics_value():
     model = quick(REINFORCE, vec_env(REINFORCE, 1, CountingEnv, length=3, truncates=True), gamma=0.5, n_episodes=1)
     with torch.no_grad():
         model.policy.value_net.bias.fill_(1000)
-    assert model.learn(3)._batch.returns.tolist() == [1.75, 1.5, 1]
+    assert model.learn(3).rollout_buffer.returns[:, 0].tolist() == [1.75, 1.5, 1]
 
 
 def test_every_env_gives_the_same_number_of_whole_episodes_from_one_policy():
@@ -100,12 +100,12 @@ def test_every_env_gives_the_same_number_of_whole_episodes_from_one_policy():
 
 def test_the_budget_is_passed_by_less_than_one_episode():
     model = quick(REINFORCE, vec_env(REINFORCE, 1, CountingEnv), n_episodes=100).learn(12)
-    assert (model.num_timesteps, model._n_updates, model._batch.n_episodes) == (15, 1, 3)
+    assert (model.num_timesteps, model._n_updates, sum(model._episodes.ages == 0)) == (15, 1, 3)
 
 
 def test_an_episode_left_half_played_is_not_learned_from():
     model = quick(REINFORCE, vec_env(REINFORCE, 1, CountingEnv), n_episodes=1).learn(50, stop_at(3))
-    assert model.learn(5, reset_num_timesteps=False)._batch.observations[:, 1].tolist() == [0, 1, 2, 3, 4]
+    assert model.learn(5, reset_num_timesteps=False).rollout_buffer.observations[:, 0, 1].tolist() == [0, 1, 2, 3, 4]
 
 
 def test_an_endless_episode_is_an_error():

@@ -52,7 +52,7 @@ class Gaussian:
         return np.sum(-(standardised**2) / 2 - self.log_std - np.log(2 * np.pi) / 2, axis=-1)
 
     def entropy(self) -> Array:
-        return np.sum(self.log_std + np.log(2 * np.pi * np.e) / 2, axis=-1)
+        return np.sum(self.log_std + (np.log(2 * np.pi) + 1) / 2, axis=-1)
 
     def kl(self, other: Self) -> Array:
         spread = (np.exp(2 * self.log_std) + (self.mean - other.mean) ** 2) / np.exp(2 * other.log_std)

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_ext.common.algorithm import Algorithm
+from sb3_ext.base.algorithm import Algorithm
 from sb3_ext.validation.checks import Trial
 from sb3_ext.validation.departures import Allowed
 from sb3_ext.validation.reference.calculus import Array, Weights, changes

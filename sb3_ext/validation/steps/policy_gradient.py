@@ -19,7 +19,6 @@ from sb3_ext.validation.reference.surrogates import adapted_penalty
 from sb3_ext.validation.steps import task
 from sb3_ext.validation.steps.actor_critic import CUSTOMARY, GAE, ONE_PLAIN_EPOCH, joint_gradient
 from sb3_ext.validation.steps.bench import GAMMA, LEARNING_RATE, N_ENVS, N_STEPS, STEP_MAJOR, STEPS_PER_ENV, Bench
-from sb3_ext.validation.steps.noise import recording
 from sb3_ext.validation.steps.rollout import ACTOR, CRITIC, Rollout, SpaceFactory, stored_advantages, weigh
 
 N_EPISODES = 10  # One environment is done first and plays on; those steps must not count.
@@ -55,8 +54,7 @@ def reinforce(seed: int, space: SpaceFactory = task.discrete, **settings: Any) -
 
 def q_actor_critic(seed: int, space: SpaceFactory = task.discrete, discounted: bool = False, **settings: Any) -> Trial:
     bench = Bench(QActorCritic, space(), seed, n_steps=STEPS_PER_ENV, **PLAIN | settings)
-    with recording(bench.model) as noise:
-        rollout = Rollout(bench)
+    rollout = Rollout(bench)
     update, batch = bench.train(), rollout.experience.n_step(np.arange(N_STEPS), GAMMA, n_steps=1)
 
     def q_values(weights: Weights, observations: Array, actions: Array) -> Array:
@@ -74,7 +72,7 @@ def q_actor_critic(seed: int, space: SpaceFactory = task.discrete, discounted: b
         choices = (np.full(N_STEPS, action) for action in range(bench.space.n))
         next_values = sum(np.exp(next_policy.log_prob(actions)) * next_q(actions) for actions in choices)
     else:
-        next_values = next_q(next_policy.sample(noise.normal[-1][STEP_MAJOR]))
+        next_values = next_q(next_policy.sample(update.noise.normal[-1][STEP_MAJOR]))
     targets = batch.rewards + batch.discounts * next_values
 
     def reference(allowed: Allowed) -> Weights:

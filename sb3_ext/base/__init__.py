@@ -1,0 +1,1 @@
+"""What the algorithms share: ``learn``, the boundary with the env, batches and settings."""

@@ -1,0 +1,96 @@
+"""Batches from a replay buffer, as a loss takes them, and the way back for priorities."""
+
+from typing import Any, NamedTuple
+
+import torch
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor
+
+from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
+
+
+class Batch(NamedTuple):
+    """``rewards``, ``discounts`` and ``weights`` are ``[batch]``."""
+
+    observations: PyTorchObs
+    actions: Tensor
+    rewards: Tensor
+    next_observations: PyTorchObs
+    discounts: Tensor  # γᵐ for a window of m rewards, or 0 if it ends in a termination.
+    weights: Tensor
+
+
+class RewardNormalizer:
+    """Stands in for a ``VecNormalize`` whose raw observations are not the ones that the agent gets."""
+
+    def __init__(self, normalizer: VecNormalize) -> None:
+        self.normalize_reward = normalizer.normalize_reward
+
+    def normalize_obs(self, observations: Any) -> Any:
+        return observations
+
+
+class BatchSource:
+    """Draws from any buffer with SB3's interface.
+
+    :param normalizer: what turns stored values into those that the agent sees
+    """
+
+    def __init__(self, buffer: Any, gamma: float, n_steps: int, normalizer: Any = None) -> None:
+        self.buffer = buffer
+        self.gamma = gamma
+        self.normalizer = normalizer
+        if sums_rewards(type(buffer)):
+            self.buffer.n_steps = n_steps
+            self.buffer.gamma = gamma
+        elif n_steps > 1:
+            raise ValueError(f"n_steps={n_steps} would be ignored by the model's {type(buffer).__name__}.")
+
+    def sample(self, batch_size: int) -> Batch:
+        samples = self.buffer.sample(batch_size, env=self.normalizer)
+        dones = samples.dones.flatten().float()
+        given = getattr(samples, "discounts", None)
+        discounts = (1 - dones) * (self.gamma if given is None else given.flatten().float())
+        rewards = samples.rewards.flatten().float()
+        weights = torch.ones_like(dones)
+        return Batch(samples.observations, samples.actions, rewards, samples.next_observations, discounts, weights)
+
+    def feed_back(self, results: dict[str, Tensor]) -> None:
+        """Take what an update found out about the latest batch."""
+
+
+class CompactSource(BatchSource):
+    """Draws from our own buffers, which give weights and take priorities."""
+
+    def sample(self, batch_size: int) -> Batch:
+        samples = self.buffer.sample(batch_size, env=self.normalizer)
+        self._indices = samples.indices
+        discounts = samples.discounts.ravel()
+        discounts = discounts.addcmul(discounts, samples.dones.ravel(), value=-1)
+        rewards, weights = samples.rewards.ravel(), samples.weights.ravel()
+        return Batch(samples.observations, samples.actions, rewards, samples.next_observations, discounts, weights)
+
+    def feed_back(self, results: dict[str, Tensor]) -> None:
+        if "priorities" in results:
+            self.buffer.update_priorities(self._indices, results["priorities"])
+
+    def passed_through(self) -> tuple[PyTorchObs, Tensor]:
+        """The states inside the latest batch's n-step windows, and their discounts."""
+        return self.buffer.passed_through(self._indices, self.normalizer)
+
+
+def source_for(buffer: ReplayBuffer, gamma: float, n_steps: int, beta: float | None, normalizer: Any) -> BatchSource:
+    """:param beta: the exponent of the importance weights; None unless the replay is to be prioritized"""
+    if isinstance(buffer, PrioritizedReplayBuffer) != (beta is not None):
+        raise ValueError(f"The model's {type(buffer).__name__} does not go with prioritized={beta is not None}.")
+    if beta is not None:
+        buffer.beta = beta  # type: ignore[attr-defined]
+    kind = CompactSource if isinstance(buffer, CompactReplayBuffer) else BatchSource
+    return kind(buffer, gamma, n_steps, normalizer)
+
+
+def sums_rewards(kind: type) -> bool:
+    """Whether a class of buffer gives n-step returns."""
+    return issubclass(kind, (CompactReplayBuffer, NStepReplayBuffer))

@@ -1,0 +1,271 @@
+"""Collects experience into a replay buffer, and learns from batches of it."""
+
+import warnings
+import zipfile
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.her import HerReplayBuffer
+from torch import Tensor
+
+from sb3_ext.base import memory, settings
+from sb3_ext.base.algorithm import Algorithm
+from sb3_ext.base.batches import Batch, BatchSource, RewardNormalizer, source_for, sums_rewards
+from sb3_ext.base.settings import Count, Rule
+from sb3_ext.base.spaces import agent_space, has_own_sampling
+from sb3_ext.base.stepper import stores_raw_observations
+from sb3_ext.files import archive, buffers
+from sb3_ext.files.archive import File
+from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
+from sb3_ext.replay.priorities import PRIORITY_MODES
+
+
+class OffPolicy(Algorithm, OffPolicyAlgorithm):
+    """A subclass explores in ``_explore`` and takes one gradient step in ``_learn_from``."""
+
+    setting_rules: ClassVar[dict[str, Rule]] = Algorithm.setting_rules | {
+        "learning_starts": Count(0),
+        "tau": settings.Number(0, 1, "(]"),
+        "train_freq": settings.train_frequency,
+        "gradient_steps": Count(-1),
+        "target_update_interval": Count(),
+        "use_sde_at_warmup": settings.flag,
+        "buffer_size": Count(),
+        "batch_size": Count(),
+        "n_steps": Count(),
+        "optimize_memory_usage": settings.flag,
+        "replay_buffer_kwargs": settings.mapping,
+        "prioritized": settings.flag,
+        "priority_mode": settings.Choice(tuple(PRIORITY_MODES)),
+        "priority_alpha": settings.Number(0, 2, "[]"),
+        "priority_beta": settings.FRACTION,
+        "priority_final_beta": settings.FRACTION,
+        "priority_epsilon": settings.NON_NEGATIVE,
+    }
+    buffer_settings = ("prioritized", "priority_mode", "priority_alpha", "priority_epsilon")
+    rebuilt: ClassVar[tuple[str, ...]] = ("_next_memory_check", "batch_norm_stats", "batch_norm_stats_target")
+    default_log_interval = 4
+
+    replay_buffer: ReplayBuffer
+    train_freq: Any  # A TrainFreq, once checked.
+    prioritized: bool
+    priority_beta: float
+    priority_final_beta: float
+    # Steps and episodes since the last update, kept here so that a checkpoint can fall between them.
+    _collected = (0, 0)
+    _next_memory_check = 0
+
+    @abstractmethod
+    def _explore(self, warming_up: bool, action_noise: ActionNoise | None) -> tuple[np.ndarray, np.ndarray]:
+        """Actions for ``_last_obs``: as the env takes them, and as the buffer stores them."""
+
+    @abstractmethod
+    def _learn_from(self, batch: Batch, source: BatchSource) -> dict[str, Tensor]:
+        """Call the learner once, and return its results."""
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """SB3's loop, with its local names for callbacks. A step that a callback stops at is still stored."""
+        self._begin_rollout(env)
+        num_collected_steps, num_collected_episodes = self._collected
+        counted = 0 if train_freq.unit is TrainFrequencyUnit.STEP else 1
+        continue_training = True
+        is_watched = type(callback) is not ConvertCallback or callback.callback is not None
+        callback.on_rollout_start()
+        while continue_training and self._collected[counted] < train_freq.frequency:
+            self._begin_step()
+            actions, buffer_actions = self._sample_action(learning_starts, action_noise, self.n_envs)
+            new_obs, rewards, dones, infos = self._stepper.step(actions, self.num_timesteps + self.n_envs)
+            self.num_timesteps += self.n_envs
+            num_collected_steps += 1
+            if is_watched:
+                callback.update_locals(locals())
+                continue_training = bool(callback.on_step())
+
+            self._update_info_buffer(infos, dones)
+            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            self._on_step()
+            for index, done in enumerate(dones.tolist()):
+                if done:
+                    num_collected_episodes += 1
+                    self._end_episode(index, action_noise, log_interval)
+            self._collected = num_collected_steps, num_collected_episodes
+        if continue_training:
+            callback.on_rollout_end()
+            self._collected = (0, 0)
+        return RolloutReturn(num_collected_steps * self.n_envs, num_collected_episodes, continue_training)
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        """Take ``gradient_steps`` updates on batches from the replay buffer."""
+        self._begin_training()
+        source = self._batch_source()
+        for _ in range(gradient_steps):
+            source.feed_back(self._learn_from(source.sample(batch_size or self.batch_size), source))
+            self._n_updates += 1
+        if self.prioritized:
+            self.logger.record("train/priority_beta", source.buffer.beta)
+        self._end_training()
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        warming_up = self.num_timesteps < learning_starts
+        # SB3's slower way asks a subclass's predict, and an action space's own sample.
+        if type(self).predict is not Algorithm.predict or (warming_up and has_own_sampling(self.action_space)):
+            actions, stored = super()._sample_action(learning_starts, action_noise, n_envs)
+            return actions, stored - getattr(self.action_space, "start", 0)
+        return self._explore(warming_up, action_noise)
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        observations: Any = self._last_original_obs if self._stepper.stores_raw_observations else self._last_obs
+        raw, next_observations, reward = self._stepper.for_replay(new_obs, reward, dones, infos)
+        if self.num_timesteps >= self._next_memory_check:
+            steps_left = self._total_timesteps - self.num_timesteps + self.n_envs
+            memory.require_room(replay_buffer, steps_left, observations, next_observations)
+            # The first transitions may be blank, and so seem to cost little.
+            self._next_memory_check = 2 * self.num_timesteps - self._num_timesteps_at_start
+        if isinstance(observations, dict):  # SB3's Dict buffers reshape the entries of the dicts that they are given.
+            observations, next_observations = dict(observations), dict(next_observations)
+        replay_buffer.add(observations, next_observations, buffer_action, reward, dones, infos)
+        self._last_obs = new_obs
+        self._last_original_obs = raw
+
+    def _end_episode(self, index: int, action_noise: ActionNoise | None, log_interval: int | None) -> None:
+        self._episode_num += 1
+        if isinstance(action_noise, VectorizedActionNoise):
+            action_noise.reset([index])
+        elif action_noise is not None:
+            action_noise.reset()
+        if log_interval is not None and self._episode_num % log_interval == 0:
+            self.dump_logs()
+
+    def _batch_source(self) -> BatchSource:
+        normalizer: Any = self._vec_normalize_env
+        if normalizer is not None and not stores_raw_observations(self.env, normalizer):
+            normalizer = RewardNormalizer(normalizer)
+        annealed = (self.priority_beta - self.priority_final_beta) * self._current_progress_remaining
+        beta = self.priority_final_beta + annealed if self.prioritized else None
+        return source_for(self.replay_buffer, self.gamma, self.n_steps, beta, normalizer)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.train_freq.unit is TrainFrequencyUnit.EPISODE and self.n_envs > 1:
+            raise ValueError(f"train_freq can count episodes only with one env, not with {self.n_envs}.")
+
+    def _planned_updates(self, steps: float) -> tuple[float, int]:
+        if self.gradient_steps < 0:
+            return steps - self.learning_starts, self.batch_size
+        per_unit = self.n_envs if self.train_freq.unit is TrainFrequencyUnit.STEP else 1000
+        rounds = (steps - self.learning_starts) / (self.train_freq.frequency * per_unit)
+        return rounds * self.gradient_steps, self.batch_size
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self._ensure_buffer()
+        self._next_memory_check = 0
+        if not self._resuming:
+            self._collected = (0, 0)
+        noise = self.action_noise
+        if noise is not None and getattr(noise, "n_envs", 1) != self.n_envs:
+            self.action_noise = noise = VectorizedActionNoise(getattr(noise, "base_noise", noise), self.n_envs)
+        if noise is not None:
+            noise.reset()
+        return super()._setup_learn(*args, **kwargs)
+
+    def _cut_episodes(self) -> None:
+        buffer = self.replay_buffer
+        if isinstance(buffer, CompactReplayBuffer):
+            buffer.cut()
+        elif isinstance(buffer, HerReplayBuffer):
+            buffer.env = self.env
+        elif buffer.optimize_memory_usage and buffer.size():
+            warnings.warn(
+                "With optimize_memory_usage, a reset ends the stored episode as if it terminated.", stacklevel=2
+            )
+            buffer.dones[buffer.pos - 1] = True
+
+    # The replay buffer.
+
+    def _settings_for_sb3(self) -> dict[str, Any]:
+        self._ensure_buffer()
+        # SB3 would otherwise record a class of its own choosing, or warn that n_steps is ignored.
+        return super()._settings_for_sb3() | {"replay_buffer_class": type(self.replay_buffer), "n_steps": 1}
+
+    def _ensure_buffer(self) -> None:
+        if vars(self).get("replay_buffer") is None:
+            self.replay_buffer = self._make_buffer()
+        if isinstance(self.replay_buffer, CompactReplayBuffer):
+            self.replay_buffer.rng = self._rng
+
+    def _make_buffer(self) -> ReplayBuffer:
+        kind = self.replay_buffer_class or (PrioritizedReplayBuffer if self.prioritized else CompactReplayBuffer)
+        if not (isinstance(kind, type) and issubclass(kind, ReplayBuffer)):
+            raise ValueError(f"replay_buffer_class must be a subclass of ReplayBuffer, not {kind!r}.")
+        if issubclass(kind, PrioritizedReplayBuffer) != self.prioritized:
+            raise ValueError(f"replay_buffer_class={kind.__name__} does not go with prioritized={self.prioritized}.")
+        if self.n_steps > 1 and not sums_rewards(kind):
+            raise ValueError(f"n_steps={self.n_steps} would be ignored by replay_buffer_class={kind.__name__}.")
+        derived: dict[str, Any] = {"n_steps": self.n_steps, "gamma": self.gamma} if sums_rewards(kind) else {}
+        if self.prioritized:
+            derived |= {name: getattr(self, f"priority_{name}") for name in ("mode", "alpha", "beta", "epsilon")}
+        for name in derived.keys() & self.replay_buffer_kwargs.keys():
+            if self.replay_buffer_kwargs[name] != derived[name]:
+                setting = name if hasattr(self, name) else f"priority_{name}"
+                raise ValueError(f"replay_buffer_kwargs[{name!r}] contradicts {setting}. Pass only {setting}.")
+        if issubclass(kind, HerReplayBuffer):
+            derived["env"] = self.env
+        derived |= {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
+        spaces = agent_space(self.observation_space), self.action_space
+        return kind(self.buffer_size, *spaces, **self.replay_buffer_kwargs | derived)
+
+    def save_replay_buffer(self, path: File) -> None:
+        """Save the filled rows. If that fails or is interrupted, a file already at ``path`` stays as it was."""
+        if self.replay_buffer is None:
+            raise ValueError("The model has no replay buffer to save.")
+        with archive.writing(path, ".pkl", "replay buffer") as file:
+            buffers.write_buffer(file, self.replay_buffer)
+
+    def load_replay_buffer(self, path: File, truncate_last_traj: bool = True, *, trusted: bool | None = None) -> None:
+        """Replace the buffer's contents. Returns are formed with this model's ``gamma`` and ``n_steps``.
+
+        :param truncate_last_traj: with HER, end the episode that was in progress
+        :param trusted: allow the file to run code, as a buffer saved by SB3 itself needs; see ``load``
+        """
+        self._ensure_buffer()
+        buffers.load_buffer(path, self.replay_buffer, archive.is_trusted(trusted))
+        self._on_buffer_replaced(truncate_last_traj)
+
+    def _on_buffer_replaced(self, truncate_last_traj: bool) -> None:
+        if truncate_last_traj and isinstance(self.replay_buffer, HerReplayBuffer):
+            self.replay_buffer.truncate_last_trajectory()
+
+    def _write_experience(self, file: zipfile.ZipFile) -> None:
+        buffers.write_buffer(file, self.replay_buffer, only_plain=True)
+
+    def _read_experience(self, file: zipfile.ZipFile) -> None:
+        self._ensure_buffer()
+        buffers.read_buffer(file, self.replay_buffer, trusted=False)
+        self._on_buffer_replaced(truncate_last_traj=True)

@@ -1,0 +1,135 @@
+"""The steps that one policy has taken since the last update, in SB3's rollout buffer, where callbacks expect them."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.buffers import RolloutBuffer
+
+from sb3_ext.arrays import map_arrays, select
+from sb3_ext.base.stepper import last_observations
+
+COLUMNS = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs", "returns", "advantages")
+
+
+class Cutoff(NamedTuple):
+    """An episode that ended without terminating: at a time limit, or because the run was ``interrupted``."""
+
+    step: int
+    env: int
+    last_observation: Any
+    interrupted: bool
+
+
+class Rollout:
+    """Empties ``buffer``, to fill it with any number of steps.
+
+    :param expected_steps: how many to make room for at first
+    """
+
+    def __init__(self, buffer: RolloutBuffer, expected_steps: int) -> None:
+        self.buffer = buffer
+        buffer.buffer_size = expected_steps
+        buffer.reset()
+        # SB3 stores actions in the space's type, which would round a Gaussian's samples.
+        buffer.actions = buffer.actions.astype(np.float32 if isinstance(buffer.action_space, spaces.Box) else np.int64)
+        self.dones: list[np.ndarray] = []
+        self.cutoffs: list[Cutoff] = []
+        # Per env: episodes that have run to their end, and the step at which the present one began.
+        self.finished = [0] * buffer.n_envs
+        self.began = [0] * buffer.n_envs
+        self.is_closed = False
+        self._shown: list[tuple[int, np.ndarray]] = []
+
+    def __len__(self) -> int:
+        return len(self.dones)
+
+    def add(self, observations: Any, actions: np.ndarray, rewards: Any, starts: Any, dones: Any, infos: Any) -> None:
+        buffer, step = self.buffer, len(self.dones)
+        if step == 0:  # Under VecNormalize, observations are floats whatever the space says.
+            buffer.observations = map_arrays(_typed_like, buffer.observations, observations)
+        if step == buffer.buffer_size:
+            self._resize(2 * step)
+        map_arrays(partial(_set_row, step), buffer.observations, observations)
+        _set_row(step, buffer.actions, actions)
+        buffer.rewards[step] = rewards
+        buffer.episode_starts[step] = starts
+        buffer.pos = step + 1
+        self.dones.append(dones.copy())
+        if True in dones.tolist():
+            for env in np.flatnonzero(dones).tolist():
+                self.finished[env] += 1
+                self.began[env] = step + 1
+            for env, last in last_observations(dones, infos).items():
+                if infos[env].get("TimeLimit.truncated"):
+                    self.cutoffs.append(Cutoff(step, env, last, interrupted=False))
+
+    def show(self, values: np.ndarray, log_probs: np.ndarray) -> None:
+        """Give the latest step its estimates at once, for callbacks to read."""
+        step, shown = len(self) - 1, np.array([values.ravel(), log_probs])
+        self.buffer.values[step], self.buffer.log_probs[step] = shown
+        self._shown.append((step, shown))
+
+    def set_estimates(self, values: np.ndarray, log_probs: np.ndarray) -> None:
+        """Fill in those of all steps. They replace what was shown, which rounds otherwise, unless it was edited."""
+        estimates = np.array([values, log_probs]).reshape(2, len(self), -1)
+        if self._shown:
+            steps, shown = zip(*self._shown, strict=True)
+            held = np.array([self.buffer.values, self.buffer.log_probs])[:, steps]
+            estimates[:, steps] = np.where(held == np.stack(shown, 1), estimates[:, steps], held)
+        self.buffer.values[:], self.buffer.log_probs[:] = estimates
+
+    def interrupt(self, next_observations: Any) -> None:
+        """End the episodes in progress, since the envs will be reset."""
+        for env, began in enumerate(self.began):
+            if began < len(self) and not self.is_closed:
+                self.dones[-1][env] = True
+                self.began[env] = len(self)
+                self.cutoffs.append(Cutoff(len(self) - 1, env, select(next_observations, env), interrupted=True))
+
+    def close(self) -> None:
+        """Leave the buffer full, as SB3's collector does."""
+        if len(self) != self.buffer.buffer_size:
+            self._resize(len(self))
+        self.buffer.full = self.is_closed = True
+
+    def state(self) -> dict[str, Any]:
+        """An unfinished rollout as plain data. A closed one has been learned from, and counts as empty."""
+        if self.is_closed or not self.dones:
+            return {"columns": [], "cutoffs": [], "finished": [0] * len(self.began), "began": [0] * len(self.began)}
+        columns = [select(getattr(self.buffer, name), slice(len(self))) for name in COLUMNS[:4]]
+        counts = {"finished": self.finished, "began": self.began}
+        return {"columns": [*columns, np.array(self.dones)], "cutoffs": list(map(list, self.cutoffs)), **counts}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Fill an empty rollout."""
+        for step in range(len(state["columns"][-1]) if state["columns"] else 0):
+            observations, actions, rewards, starts, dones = (select(column, step) for column in state["columns"])
+            self.add(observations, actions, rewards, starts, dones.astype(bool), [{}] * len(dones))
+        self.finished, self.began = state["finished"], state["began"]
+        self.cutoffs = [Cutoff(*cutoff) for cutoff in state["cutoffs"]]
+
+    def _resize(self, steps: int) -> None:
+        def resized(column: np.ndarray) -> np.ndarray:
+            if steps <= len(column):
+                return column[:steps]
+            longer = np.zeros((steps, *column.shape[1:]), column.dtype)
+            longer[: len(column)] = column
+            return longer
+
+        for name in COLUMNS:
+            setattr(self.buffer, name, map_arrays(resized, getattr(self.buffer, name)))
+        self.buffer.buffer_size = steps
+
+
+def merge_steps_and_envs(values: Any) -> Any:
+    return map_arrays(lambda part: part.reshape(-1, *part.shape[2:]), values)
+
+
+def _typed_like(column: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return column.astype(values.dtype, copy=False)
+
+
+def _set_row(step: int, column: np.ndarray, values: np.ndarray) -> None:
+    column[step] = values.reshape(column.shape[1:])

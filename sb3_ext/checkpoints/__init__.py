@@ -1,0 +1,1 @@
+"""Resuming: when to write a checkpoint, what it holds, and which run it belongs to."""

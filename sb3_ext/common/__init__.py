@@ -1,1 +1,0 @@
-"""What every algorithm shares: checks, acting, saving and resuming."""

@@ -1,0 +1,143 @@
+"""What the policy gradients share: SB3's actor-critic networks, and stateless action distributions over them."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import Tensor
+
+from sb3_ext.arrays import as_array, as_tensors, batch_size_of, select
+from sb3_ext.base import settings
+from sb3_ext.base.on_policy import OnPolicy
+from sb3_ext.base.rollout import merge_steps_and_envs
+from sb3_ext.base.settings import Rule, refuse_overrides
+from sb3_ext.engine import Descent, Learner
+from sb3_ext.engine.layers import extract_features
+from sb3_ext.functional import state_dependent_noise
+from sb3_ext.policy_gradient.distributions import Gaussian, distribution_of
+from sb3_ext.policy_gradient.env_actions import flat_choices, with_env_actions
+
+BYPASSED = (
+    *("forward", "evaluate_actions", "get_distribution", "predict_values", "extract_features"),
+    *("_get_action_dist_from_latent", "_predict", "predict"),
+)
+# Bounds the memory of a pass over a whole rollout: so many network inputs at a time.
+CHUNK_SIZE = 2**22
+
+
+class PolicyGradient(OnPolicy):
+    """A subclass learns from the rollout buffer in ``train``, through its ``_update``."""
+
+    setting_rules: ClassVar[dict[str, Rule]] = OnPolicy.setting_rules | {"normalize_advantage": settings.flag}
+    policy_aliases = PPO.policy_aliases
+    action_spaces = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+    rebuilt: ClassVar[tuple[str, ...]] = ("_distribution", "_descent", "_chunk_rows")
+
+    policy: ActorCriticPolicy
+    normalize_advantage: bool
+
+    @abstractmethod
+    def _update(self, *arguments: Any) -> dict[str, Tensor]: ...
+
+    @property
+    def has_stochastic_policy(self) -> bool:
+        return True
+
+    def _settings_for_sb3(self) -> dict[str, Any]:
+        refuse_overrides(self.policy_class, self.policy_aliases["MlpPolicy"], BYPASSED)
+        for_sb3 = super()._settings_for_sb3()
+        space, flat = self.action_space, flat_choices(self.action_space)
+        if flat is space:
+            return for_sb3
+        # SB3 builds the buffer and the policy for one space, and only the policy can take the env's.
+        adapted: Any = with_env_actions(self.policy_class)
+
+        def make_policy(observation_space: spaces.Space, _: spaces.Space, *args: Any, **kwargs: Any) -> Any:
+            return adapted(observation_space, space, *args, **kwargs)
+
+        return for_sb3 | {"action_space": flat, "policy_class": make_policy}
+
+    def _build(self) -> Learner:
+        stock = DictRolloutBuffer if isinstance(self.rollout_buffer, DictRolloutBuffer) else RolloutBuffer
+        refuse_overrides(type(self.rollout_buffer), stock, ("add", "get", "_get_samples"))
+        self._distribution = distribution_of(self.policy)
+        self._descent = Descent("policy's", self.policy)
+        self._chunk_rows = max(CHUNK_SIZE // int(get_flattened_obs_dim(self.policy.observation_space)), 1)
+        return Learner(self._update, self.policy, [self._descent])
+
+    def _actor_latent(self, observations: PyTorchObs) -> Tensor:
+        policy = self.policy
+        return policy.mlp_extractor.forward_actor(extract_features(policy, observations, policy.pi_features_extractor))
+
+    def _latents(self, observations: PyTorchObs) -> tuple[Tensor, Tensor]:
+        """The inputs of the actor's and the critic's last layers."""
+        policy = self.policy
+        features = extract_features(policy, observations, policy.pi_features_extractor)
+        if policy.share_features_extractor:
+            return policy.mlp_extractor(features)
+        critic_features = extract_features(policy, observations, policy.vf_features_extractor)
+        return policy.mlp_extractor.forward_actor(features), policy.mlp_extractor.forward_critic(critic_features)
+
+    def _state_values(self, actor: Tensor, critic: Tensor) -> Tensor:
+        return self.policy.value_net(critic).flatten()
+
+    def _evaluate(self, observations: PyTorchObs) -> tuple[Tensor, Tensor]:
+        """The action distribution's parameters, and V ``[batch]``."""
+        actor, critic = self._latents(observations)
+        return self._distribution.parameters(actor), self._state_values(actor, critic)
+
+    def _evaluate_all(self, observations: Any) -> tuple[Tensor, Tensor]:
+        """``_evaluate`` for any number of rows, without gradients."""
+        starts = range(0, batch_size_of(observations), self._chunk_rows)
+        chunks = (
+            as_tensors(select(observations, slice(start, start + self._chunk_rows)), self.device) for start in starts
+        )
+        parameters, values = zip(*(self._learner.layers.infer(self._evaluate, chunk) for chunk in chunks), strict=True)
+        return torch.cat(parameters), torch.cat(values)
+
+    def _estimate_rollout(self) -> Tensor:
+        """Fill in the buffer's values and log-probabilities. Returns the values of ``_last_obs``, ``[n_envs, 1]``."""
+        buffer = self.rollout_buffer
+        parameters, values = self._evaluate_all(merge_steps_and_envs(buffer.observations))
+        actions = as_tensors(merge_steps_and_envs(buffer.actions), self.device)
+        self.rollout.set_estimates(as_array(values), as_array(self._distribution.log_prob(parameters, actions)))
+        return self._evaluate_all(self._last_obs)[1].unsqueeze(1)
+
+    def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
+        return self._to_env(self._learner.layers.infer(self._draw, observations, None if deterministic else rng))
+
+    def _draw(self, observations: Any, rng: np.random.Generator | None) -> np.ndarray:
+        return self._distribution.draw(self._actor_latent(as_tensors(observations, self.device)), rng)
+
+    def _to_env(self, actions: np.ndarray) -> np.ndarray:
+        return self._distribution.to_env(actions)
+
+    def _explore(self, observations: Any) -> np.ndarray:
+        return self._sample(self._actor_latent(as_tensors(observations, self.device)))
+
+    def _explore_and_evaluate(self, observations: PyTorchObs) -> tuple[Tensor, Tensor, Tensor]:
+        actor, critic = self._latents(observations)
+        actions = as_tensors(self._sample(actor), self.device)
+        log_prob = self._distribution.log_prob(self._distribution.parameters(actor), actions.view(len(actions), -1))
+        return actions, self._state_values(actor, critic).unsqueeze(1), log_prob
+
+    def _sample(self, latent: Tensor) -> np.ndarray:
+        if not self.use_sde:
+            return self._distribution.draw(latent, self._rng).reshape(-1, *self.action_space.shape)  # type: ignore[misc]
+        assert isinstance(self._distribution, Gaussian)
+        std = self.policy.action_dist.get_std(self.policy.log_std)  # type: ignore[attr-defined]
+        noise = state_dependent_noise(latent, std, self._hold_sde_noise(len(self.rollout), std.shape))
+        actions = self._distribution.squash(as_array(self.policy.action_net(latent) + noise))
+        return actions.reshape(-1, *self.action_space.shape)  # type: ignore[misc]
+
+    def _end_training(self) -> None:
+        super()._end_training()
+        if hasattr(self.policy, "log_std"):
+            self.logger.record("train/std", self.policy.log_std.detach().exp().mean().item())

@@ -1,0 +1,50 @@
+"""SB3's actor-critic policies for choices that are laid out as a table, or that do not count from zero."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import Tensor
+
+
+def flat_choices(space: spaces.Space) -> spaces.Space:
+    """The same choices in one row, counted from zero, which is all that SB3 takes. Such a space is itself."""
+    if isinstance(space, spaces.MultiBinary) and not isinstance(space.n, int):
+        return spaces.MultiBinary(spaces.flatdim(space))
+    if isinstance(space, spaces.MultiDiscrete) and (space.nvec.ndim != 1 or space.start.any()):
+        return spaces.MultiDiscrete(space.nvec.ravel())
+    if isinstance(space, spaces.Discrete) and space.start:
+        return spaces.Discrete(int(space.n))
+    return space
+
+
+@functools.cache
+def with_env_actions(kind: type[ActorCriticPolicy]) -> type[ActorCriticPolicy]:
+    """A subclass whose methods give and take actions as the env does."""
+
+    class Adapted(kind):  # type: ignore[valid-type, misc]
+        def __init__(
+            self, observation_space: spaces.Space, action_space: spaces.Space, *args: Any, **kwargs: Any
+        ) -> None:
+            super().__init__(observation_space, flat_choices(action_space), *args, **kwargs)
+            self.action_space: Any = action_space
+
+        def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+            actions, values, log_prob = super().forward(obs, deterministic)
+            return actions + self._start(), values, log_prob
+
+        def evaluate_actions(self, obs: Any, actions: Tensor) -> Any:
+            choices = actions.reshape(-1, *self.action_space.shape) - self._start()
+            return super().evaluate_actions(obs, choices.flatten(1) if choices.dim() > 1 else choices)
+
+        def _predict(self, observation: Any, deterministic: bool = False) -> Tensor:
+            return super()._predict(observation, deterministic).view(-1, *self.action_space.shape) + self._start()
+
+        def _start(self) -> Tensor:
+            return torch.as_tensor(np.asarray(getattr(self.action_space, "start", 0)), device=self.device)
+
+    Adapted.__name__ = kind.__name__
+    return Adapted
