@@ -72,7 +72,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as other:
         exported = subprocess.check_output(["git", "archive", arguments.revision, "sb3_ext"], cwd=ROOT)
-        tarfile.open(fileobj=io.BytesIO(exported)).extractall(other, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(exported)) as files:
+            files.extractall(other, filter="data")
         for name, mode in JOBS:
             if any(part in f"{name}/{mode}" for part in arguments.only):
                 for key, ratio in time_ratios(other, name, mode, arguments.turns).items():

@@ -39,7 +39,7 @@ def checks_cost() -> dict[str, float]:
     """The share of the fastest workload's time that its checks take, from stretches with and without them in turn."""
     model = make_model(WORKLOADS["dqn"], "compiled").learn(2000)
     checks = [
-        (stepper, "_is_finite"),
+        (stepper, "_require_finite"),
         (model._learner._compiled, "check"),
         (model, "_begin_step"),
         (model, "_follow_changes"),

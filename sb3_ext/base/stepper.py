@@ -29,22 +29,22 @@ class EnvStepper:
         self.normalizer = unwrap_vec_normalize(env)
         self._action_space = env.action_space
         # Normalised observations are floats, whatever the space says.
-        self._checker = _Checker(env, keeps_type=self.normalizer is not None)
-        self._beneath = None if self.normalizer is None else _Checker(self.normalizer.venv)
+        self._checker = _Checker(env, typed=self.normalizer is None)
+        self._beneath = None if self.normalizer is None else _StandIn(self.normalizer.venv, typed=True)
         self._marks: list[Any] | None = None
+        self.stores_raw_observations = stores_raw_observations(env, self.normalizer)
 
     def step(self, actions: np.ndarray, timestep: int) -> StepResult:
         """:param timestep: the count after this step, for error messages"""
-        if actions.dtype.kind == "f" and not _is_finite(actions):
-            _refuse_non_finite("action (from a diverged policy, or from action_noise)", actions, timestep)
+        if actions.dtype.kind == "f":
+            _require_finite("action (from a diverged policy, or from action_noise)", actions, timestep)
         if actions.dtype != self._action_space.dtype and isinstance(self._action_space, spaces.Box):
             actions = as_env_actions(actions, self._action_space, scaled=False)
-        self._checker.timestep = timestep
         if self._beneath is None:
-            return self._checker.checked(self.env.step(actions))
+            return self._checker.checked(self.env.step(actions), timestep)
         self._beneath.timestep = timestep
         with replaced(self.normalizer, venv=self._beneath):
-            return self._checker.checked(self.env.step(actions))
+            return self._checker.checked(self.env.step(actions), timestep)
 
     def reset(self, timestep: int) -> tuple[Any, Any]:
         """The first observations, as the agent sees them and as a replay buffer stores them."""
@@ -59,10 +59,6 @@ class EnvStepper:
 
     def seed(self, seed: int) -> None:
         self.env.seed(seed)
-
-    @property
-    def stores_raw_observations(self) -> bool:
-        return stores_raw_observations(self.env, self.normalizer)
 
     def for_replay(self, observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: Any) -> tuple[Any, Any, Any]:
         """The latest step as a replay buffer stores it, without normalisation.
@@ -81,6 +77,7 @@ class EnvStepper:
     def take(self) -> bool:
         """Start to use the env. Returns whether its episodes may have moved on since ``release``."""
         marks, current = self._marks, self._current_marks()
+        self.stores_raw_observations = stores_raw_observations(self.env, self.normalizer)
         self._marks = [object()]  # Matches no env, and stays if an exception keeps it from being released.
         return marks is not None and (len(marks) != len(current) or any(map(operator.is_not, marks, current)))
 
@@ -106,81 +103,101 @@ def last_observations(dones: np.ndarray, infos: list[dict[str, Any]]) -> dict[in
     return {index: observation for index, observation in found.items() if observation is not None}
 
 
-class _Checker:
-    """Checks what ``env`` returns, and keeps the latest of it. It can stand in for ``env`` beneath a wrapper."""
+class _Field:
+    """One array in an env's results.
 
-    def __init__(self, env: VecEnv, keeps_type: bool = False) -> None:
-        self._env, self._keeps_type = env, keeps_type
-        self._space = agent_space(env.observation_space)
-        self._adapts = self._space is not env.observation_space
-        self._rows = (env.num_envs,)
+    :param dtype: None leaves the type as it comes
+    :param counts: for choices, how many there are of each
+    """
+
+    def __init__(self, name: str, shape: tuple[int, ...], dtype: Any, counts: Any = None) -> None:
+        self.name, self.shape, self.dtype, self.counts = name, shape, dtype, counts
+
+    def owned(self, values: Any, timestep: int, env: int | None = None) -> np.ndarray:
+        """:param env: whose single value this is; None for a row per env"""
+        array = np.array(values, None if self.dtype is None or self.dtype.kind != "f" else self.dtype)
+        if array.shape != self.shape:
+            if array.squeeze().shape != tuple(length for length in self.shape if length != 1):
+                raise ValueError(f"The {self.name} at step {timestep} has the shape {array.shape}, not {self.shape}.")
+            array = array.reshape(self.shape)
+        if array.dtype.kind == "f":  # Before any cast to integers, which would hide a NaN.
+            _require_finite(self.name, array, timestep, env)
+        if self.counts is not None and np.count_nonzero(outside := (array < 0) | (array >= self.counts)):
+            raise ValueError(f"The {self.name} at step {timestep} holds {array[outside][0]}, outside its space.")
+        return array if array.dtype is self.dtype or self.dtype is None else array.astype(self.dtype)
+
+
+class _DictField:
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+
+    def owned(self, values: Any, timestep: int, env: int | None = None) -> dict[str, np.ndarray]:
+        return {key: field.owned(values[key], timestep, env) for key, field in self._fields.items()}
+
+
+def _field_for(name: str, space: Any, rows: tuple[int, ...], typed: bool) -> _Field | _DictField:
+    if isinstance(space, spaces.Dict):
+        return _DictField({key: _field_for(f"{name}[{key!r}]", part, rows, typed) for key, part in space.items()})
+    counts = space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", None)
+    return _Field(name, rows + space.shape, space.dtype if typed else None, counts)
+
+
+class _Checker:
+    """Checks what ``env`` returns, and keeps the latest of it.
+
+    :param typed: whether observations take the type of their space
+    """
+
+    def __init__(self, env: VecEnv, typed: bool) -> None:
+        space, rows = agent_space(env.observation_space), (env.num_envs,)
+        self._env = env
+        self._adapted = None if space is env.observation_space else env.observation_space
+        self._observations = _field_for("observation", space, rows, typed)
+        self._last_observation = _field_for("last observation", space, (), typed)
+        self._rewards = _Field("reward", rows, np.dtype(np.float32))
+        self._dones = _Field("done flag", rows, np.dtype(bool))
         self.timestep = 0
 
     def reset(self) -> Any:
-        self.observations = self._observations("observation", self._env.reset())
+        self.observations = self._observations.owned(as_agent_sees(self._adapted, self._env.reset()), self.timestep)
         return self.observations
 
+    def checked(self, result: Any, timestep: int) -> StepResult:
+        observations, rewards, dones, infos = result
+        self.rewards = self._rewards.owned(rewards, timestep)
+        dones = self._dones.owned(dones, timestep)
+        self.last_observations = {}
+        if True in dones.tolist():
+            infos = list(infos)
+            for index, raw in last_observations(dones, infos).items():
+                last = self._last_observation.owned(as_agent_sees(self._adapted, raw), timestep, index)
+                truncated = bool(infos[index].get("TimeLimit.truncated"))
+                infos[index] = infos[index] | {"terminal_observation": last, "TimeLimit.truncated": truncated}
+                self.last_observations[index] = last
+        if self._adapted is not None:
+            observations = as_agent_sees(self._adapted, observations)
+        self.observations = self._observations.owned(observations, timestep)
+        return self.observations, self.rewards, dones, infos
+
+
+class _StandIn(_Checker):
+    """Takes the place of an env beneath a wrapper."""
+
     def step_wait(self) -> StepResult:
-        return self.checked(self._env.step_wait())
+        return self.checked(self._env.step_wait(), self.timestep)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._env, name)
 
-    def checked(self, result: Any) -> StepResult:
-        observations, rewards, dones, infos = result
-        self.rewards = self._array("reward", rewards, np.float32, self._rows)
-        dones = self._array("done flag", dones, np.bool_, self._rows)
-        infos = list(infos)
-        self.last_observations = last_observations(dones, infos) if True in dones.tolist() else {}
-        for index, raw in self.last_observations.items():
-            self.last_observations[index] = last = self._observations("last observation", raw, index)
-            truncated = bool(infos[index].get("TimeLimit.truncated"))
-            infos[index] = infos[index] | {"terminal_observation": last, "TimeLimit.truncated": truncated}
-        self.observations = self._observations("observation", observations)
-        return self.observations, self.rewards, dones, infos
 
-    def _observations(self, what: str, values: Any, env: int | None = None) -> Any:
-        """:param env: whose single observation this is; None for a row per env"""
-        if self._adapts:
-            values = as_agent_sees(self._env.observation_space, values)
-        if self._space.shape is not None:
-            return self._part(what, values, self._space, env)
-        return {key: self._part(f"{what}[{key!r}]", values[key], part, env) for key, part in self._space.items()}  # type: ignore[attr-defined]
-
-    def _part(self, what: str, values: Any, space: Any, env: int | None) -> np.ndarray:
-        shape = self._rows + space.shape if env is None else space.shape
-        array = self._array(what, values, None if self._keeps_type else space.dtype, shape, env)
-        if type(space) is not spaces.Box and isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            outside = (array < 0) | (array >= (space.n if isinstance(space, spaces.Discrete) else space.nvec))
-            if np.count_nonzero(outside):
-                raise ValueError(f"The {what} at step {self.timestep} holds {array[outside][0]}, not in {space}.")
-        return array
-
-    def _array(self, what: str, values: Any, dtype: Any, shape: tuple[int, ...], env: int | None = None) -> np.ndarray:
-        given = np.asarray(values)
-        array = np.array(given, dtype)
-        if array.shape != shape:
-            if array.squeeze().shape != tuple(length for length in shape if length != 1):
-                raise ValueError(f"The {what} at step {self.timestep} has the shape {array.shape}, not {shape}.")
-            array = array.reshape(shape)
-        # A cast to integers would hide a NaN, and one from objects can make one.
-        floats = array if array.dtype.kind == "f" else given
-        if floats.dtype.kind == "f" and not _is_finite(floats):
-            _refuse_non_finite(what, floats, self.timestep, env)
-        return array
-
-
-def _is_finite(array: np.ndarray) -> bool:
+def _require_finite(what: str, array: np.ndarray, timestep: int, env: int | None = None) -> None:
     # A sum or a dot product is the quickest way to meet every element, but it may merely overflow.
     total = sum(array.ravel().tolist()) if array.size <= FEW_ELEMENTS else np.vdot(array, array)
-    return math.isfinite(total) or bool(np.isfinite(array).all())
-
-
-def _refuse_non_finite(what: str, array: np.ndarray, timestep: int, env: int | None = None) -> None:
-    position = tuple(np.argwhere(~np.isfinite(array))[0])
-    raise NonFiniteError(
-        f"The {what} of env {position[0] if env is None else env} at step {timestep} contains {array[position]}. "
-        "Training stopped before it was stored or learned from."
-    )
+    if not (math.isfinite(total) or np.isfinite(array).all()):
+        position = tuple(np.argwhere(~np.isfinite(array))[0])
+        raise NonFiniteError(
+            f"The {what} of env {position[0] if env is None else env} at step {timestep} contains {array[position]}. "
+            "Training stopped before it was stored or learned from."
+        )

@@ -62,10 +62,12 @@ def _run_layers(layers: nn.Sequential, values: Tensor) -> Tensor:
         elif kind is nn.Linear:
             parameters = own_parameters(layer)
             values = linear(values, parameters["weight"], parameters["bias"])
+        elif kind in ACTIVATIONS:
+            values = ACTIVATIONS[kind](values)
         elif "forward_with" in vars(kind):  # A layer of ours that takes the kernel as an argument.
             values = layer.forward_with(linear, values)
         else:
-            values = ACTIVATIONS.get(kind, layer)(values)
+            values = layer(values)
     return values
 
 

@@ -15,7 +15,6 @@ from torch.utils.hooks import RemovableHandle
 # By name, without the cost of ``Module.__getattr__``.
 submodules = operator.attrgetter("_modules")
 own_parameters = operator.attrgetter("_parameters")
-_module_hooks = operator.attrgetter("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _tensor_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 _step_hooks = operator.attrgetter("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
 
@@ -28,15 +27,14 @@ try:
     )
     from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-    _GLOBAL_HOOKS = _global_forward_hooks, _global_forward_pre_hooks, _global_backward_hooks, _global_backward_pre_hooks
     foreach_norm = torch._foreach_norm
     foreach_mul_ = torch._foreach_mul_
     foreach_lerp_ = torch._foreach_lerp_
     fused_adam_ = torch._fused_adam_
     fused_adamw_ = torch._fused_adamw_
     run_backward = torch.autograd.Variable._execution_engine.run_backward
-    for _read in (submodules, own_parameters, _module_hooks):
-        _read(nn.Identity())
+    _MODULE_PARTS = "_modules _parameters _forward_hooks _forward_pre_hooks _backward_hooks _backward_pre_hooks"
+    operator.attrgetter(*_MODULE_PARTS.split())(nn.Identity())
     _tensor_hooks(torch.empty(0))
     HAS_SHORTCUTS = True
 except (AttributeError, ImportError):
@@ -47,7 +45,11 @@ HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.c
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether calling ``module`` may do more than its ``forward``."""
-    return not HAS_SHORTCUTS or any(_module_hooks(module)) or any(_GLOBAL_HOOKS)
+    if not HAS_SHORTCUTS or _global_forward_hooks or _global_forward_pre_hooks:
+        return True
+    if _global_backward_hooks or _global_backward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
+        return True
+    return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 def has_gradient_hooks(tensor: Tensor) -> bool:
