@@ -20,7 +20,7 @@ def parts_of(values: Any) -> list[Any]:
 
 
 def batch_size_of(values: Any) -> int:
-    return parts_of(values)[0].shape[0]
+    return (next(iter(values.values())) if isinstance(values, dict) else values).shape[0]
 
 
 def select(values: Any, index: Any) -> Any:

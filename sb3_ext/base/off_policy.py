@@ -101,8 +101,8 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._on_step()
-            for index, done in enumerate(dones.tolist()):
-                if done:
+            if True in dones.tolist():
+                for index in np.flatnonzero(dones).tolist():
                     num_collected_episodes += 1
                     self._end_episode(index, action_noise, log_interval)
             self._collected = num_collected_steps, num_collected_episodes

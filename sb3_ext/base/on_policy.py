@@ -76,7 +76,7 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
                 chosen, values, log_probs = infer(through_hooks, self.policy, self._explore_and_evaluate, obs_tensor)
                 actions = as_array(chosen)
             else:
-                actions = infer(self._explore, self._last_obs)
+                actions = self._explore(self._last_obs)
             clipped_actions = self._to_env(actions)
             new_obs, rewards, dones, infos = self._stepper.step(clipped_actions, self.num_timesteps + self.n_envs)
             self.num_timesteps += self.n_envs

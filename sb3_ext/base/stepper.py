@@ -112,15 +112,17 @@ class _Field:
 
     def __init__(self, name: str, shape: tuple[int, ...], dtype: Any, counts: Any = None) -> None:
         self.name, self.shape, self.dtype, self.counts = name, shape, dtype, counts
+        # Floats are cast before they are checked, since that may overflow. Integers after, since that hides a NaN.
+        self._float_type = dtype if dtype is not None and dtype.kind == "f" else None
 
     def owned(self, values: Any, timestep: int, env: int | None = None) -> np.ndarray:
         """:param env: whose single value this is; None for a row per env"""
-        array = np.array(values, None if self.dtype is None or self.dtype.kind != "f" else self.dtype)
+        array = np.array(values, self._float_type)
         if array.shape != self.shape:
             if array.squeeze().shape != tuple(length for length in self.shape if length != 1):
                 raise ValueError(f"The {self.name} at step {timestep} has the shape {array.shape}, not {self.shape}.")
             array = array.reshape(self.shape)
-        if array.dtype.kind == "f":  # Before any cast to integers, which would hide a NaN.
+        if self._float_type is not None or array.dtype.kind == "f":
             _require_finite(self.name, array, timestep, env)
         if self.counts is not None and np.count_nonzero(outside := (array < 0) | (array >= self.counts)):
             raise ValueError(f"The {self.name} at step {timestep} holds {array[outside][0]}, outside its space.")

@@ -61,9 +61,15 @@ class ContinuousControl(OffPolicy):
             raise ValueError(f"action_noise must be one of SB3's ActionNoise objects, not {self.action_noise!r}.")
 
     def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
-        inputs = as_tensors(observations, self.device)
-        actions = self._learner.layers.infer(self._scaled_actions, inputs, None if deterministic else rng)
-        return as_env_actions(as_array(actions), self.action_space, scaled=True)
+        actions = self._quick_mode(observations) if deterministic else None
+        if actions is None:
+            inputs = as_tensors(observations, self.device)
+            actions = as_array(self._learner.layers.infer(self._scaled_actions, inputs, None if deterministic else rng))
+        return as_env_actions(actions, self.action_space, scaled=True)
+
+    def _quick_mode(self, observations: Any) -> np.ndarray | None:
+        """The deterministic action in [-1, 1], if NumPy can give it sooner than torch."""
+        return None
 
     def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
         return self._scaled_actions(observations, self._rng)

@@ -17,6 +17,7 @@ from sb3_ext.base.settings import Either, Rule, refuse_overrides
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.continuous.base import ContinuousControl, smallest
 from sb3_ext.engine import Descent, Learner, frozen
+from sb3_ext.engine.array_layers import ArrayLayers
 from sb3_ext.engine.layers import through_hooks
 from sb3_ext.functional import (
     Scalar,
@@ -37,7 +38,7 @@ class PrioritizedSAC(ContinuousControl, SAC):
         "ent_coef": Either(settings.tuned_temperature, settings.POSITIVE),
         "target_entropy": Either(settings.AUTO, settings.FINITE),
     }
-    rebuilt: ClassVar[tuple[str, ...]] = ("_temperature_descent",)
+    rebuilt: ClassVar[tuple[str, ...]] = ("_temperature_descent", "_array_layers")
 
     def __init__(
         self,
@@ -109,6 +110,7 @@ class PrioritizedSAC(ContinuousControl, SAC):
         refuse_overrides(self.policy_class, SACPolicy, ("predict", "_predict"))
         refuse_overrides(type(self.actor), Actor, ("forward", "action_log_prob"))
         self._build_critics()
+        self._array_layers = ArrayLayers()
         self._actor_descent = Descent("actor's", self.actor)
         descents = [self._critic_descent, self._actor_descent]
         if self.log_ent_coef is None:
@@ -182,6 +184,13 @@ class PrioritizedSAC(ContinuousControl, SAC):
             return (mean if rng is None else mean + log_std.exp() * self._normal(*mean.shape, rng=rng)).tanh()
 
         return through_hooks(self.actor, sample, observations)
+
+    def _quick_mode(self, observations: Any) -> np.ndarray | None:
+        actor = self.actor
+        if type(actor) is not Actor:
+            return None
+        mean = self._array_layers(actor, actor.features_extractor, observations, actor.latent_pi, actor.mu)
+        return None if mean is None else np.tanh(mean)
 
     def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
         if not self.use_sde:

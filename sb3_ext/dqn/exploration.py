@@ -38,11 +38,12 @@ class Explorer:
         if not epsilon:
             return self._follow_policy(observations, rng, noise, temperature)
         draws = rng.random(batch_size_of(observations))
-        (at_random,) = (draws < epsilon).nonzero()
-        if len(at_random) == len(draws):
+        listed = draws.tolist()  # Quicker to search than a short array.
+        if max(listed) < epsilon:
             return self._random(draws / epsilon)  # Below ε, a draw is again uniform.
         actions = self._follow_policy(observations, rng, noise, temperature)
-        if len(at_random):
+        if min(listed) < epsilon:
+            at_random = draws < epsilon
             actions[at_random] = self._random(draws[at_random] / epsilon)
         return actions
 
@@ -54,15 +55,18 @@ class Explorer:
     def _follow_policy(
         self, observations: Any, rng: np.random.Generator, noise: Tensor | None, temperature: float | None
     ) -> np.ndarray:
-        self.network.set_noise(noise)
-        try:
-            preferences = self._preferences(observations)
-        finally:
-            self.network.set_noise(None)
+        preferences = self._preferences(observations) if noise is None else self._under_noise(observations, noise)
         if temperature is None:
             return preferences.argmax(1)
         logits = preferences.astype(np.float64) / temperature
         return (logits + rng.gumbel(size=logits.shape)).argmax(1)  # The Gumbel-max trick.
+
+    def _under_noise(self, observations: Any, noise: Tensor) -> np.ndarray:
+        self.network.set_noise(noise)
+        try:
+            return self._preferences(observations)
+        finally:
+            self.network.set_noise(None)
 
     def _preferences(self, observations: Any) -> np.ndarray:
         quick = self.network.quick_preferences(observations)

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from sb3_ext.dqn.heads import CategoricalHead, Head, QuantileHead, ScalarHead
 from sb3_ext.engine.array_layers import ArrayLayers
-from sb3_ext.engine.layers import extract_features, is_own_features, through_hooks
-from sb3_ext.engine.torch_private import has_hooks, submodules
+from sb3_ext.engine.layers import extract_features, through_hooks
+from sb3_ext.engine.torch_private import submodules
 from sb3_ext.functional import cosine_features, dueling_max, dueling_mean, factorised_noise
 from sb3_ext.networks.noisy import NoisyLinear
 
@@ -114,12 +114,10 @@ class ModularQNetwork(QNetwork):
 
     def quick_preferences(self, observations: Any) -> np.ndarray | None:
         """Q up to a constant per state, which is all that acting needs, if NumPy can give it sooner than torch."""
-        if not self._suits_arrays or type(observations) is not np.ndarray or has_hooks(self):
+        if not self._suits_arrays:
             return None
         layers = submodules(self)
-        if not is_own_features(self, layers["features_extractor"]):
-            return None
-        streams = self._array_layers(layers["q_net"], observations.astype(np.float32, copy=False))
+        streams = self._array_layers(self, layers["features_extractor"], observations, layers["q_net"])
         return streams if streams is None or self.architecture.dueling is None else streams[:, 1:]
 
     def set_noise(self, normal: Tensor | None) -> None:

@@ -10,6 +10,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from stable_baselines3.common.torch_layers import MlpExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor
 
@@ -19,7 +20,9 @@ from sb3_ext.base.on_policy import OnPolicy
 from sb3_ext.base.rollout import merge_steps_and_envs
 from sb3_ext.base.settings import Rule, refuse_overrides
 from sb3_ext.engine import Descent, Learner
+from sb3_ext.engine.array_layers import ArrayLayers
 from sb3_ext.engine.layers import extract_features
+from sb3_ext.engine.torch_private import has_hooks, submodules
 from sb3_ext.functional import state_dependent_noise
 from sb3_ext.policy_gradient.distributions import Gaussian, distribution_of
 from sb3_ext.policy_gradient.env_actions import flat_choices, with_env_actions
@@ -38,7 +41,7 @@ class PolicyGradient(OnPolicy):
     setting_rules: ClassVar[dict[str, Rule]] = OnPolicy.setting_rules | {"normalize_advantage": settings.flag}
     policy_aliases = PPO.policy_aliases
     action_spaces = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
-    rebuilt: ClassVar[tuple[str, ...]] = ("_distribution", "_descent", "_chunk_rows")
+    rebuilt: ClassVar[tuple[str, ...]] = ("_distribution", "_descent", "_chunk_rows", "_array_layers")
 
     policy: ActorCriticPolicy
     normalize_advantage: bool
@@ -68,6 +71,7 @@ class PolicyGradient(OnPolicy):
         stock = DictRolloutBuffer if isinstance(self.rollout_buffer, DictRolloutBuffer) else RolloutBuffer
         refuse_overrides(type(self.rollout_buffer), stock, ("add", "get", "_get_samples"))
         self._distribution = distribution_of(self.policy)
+        self._array_layers = ArrayLayers()
         self._descent = Descent("policy's", self.policy)
         self._chunk_rows = max(CHUNK_SIZE // int(get_flattened_obs_dim(self.policy.observation_space)), 1)
         return Learner(self._update, self.policy, [self._descent])
@@ -111,31 +115,51 @@ class PolicyGradient(OnPolicy):
         return self._evaluate_all(self._last_obs)[1].unsqueeze(1)
 
     def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
-        return self._to_env(self._learner.layers.infer(self._draw, observations, None if deterministic else rng))
+        return self._to_env(self._draw(observations, None if deterministic else rng))
 
     def _draw(self, observations: Any, rng: np.random.Generator | None) -> np.ndarray:
-        return self._distribution.draw(self._actor_latent(as_tensors(observations, self.device)), rng)
+        """Flat actions: a sample, or without ``rng`` the mode."""
+        if (outputs := self._quick_outputs(observations)) is not None:
+            return self._distribution.draw_from(outputs, rng)
+        inputs = as_tensors(observations, self.device)
+        return self._learner.layers.infer(lambda: self._distribution.draw(self._actor_latent(inputs), rng))
+
+    def _quick_outputs(self, observations: Any) -> np.ndarray | None:
+        """Those of ``action_net``, if NumPy can give them sooner than torch."""
+        parts = submodules(self.policy)
+        hidden = parts["mlp_extractor"]
+        if self.use_sde or type(hidden) is not MlpExtractor or has_hooks(hidden):
+            return None
+        layers = submodules(hidden)["policy_net"], parts["action_net"]
+        return self._array_layers(self.policy, parts["pi_features_extractor"], observations, *layers)
 
     def _to_env(self, actions: np.ndarray) -> np.ndarray:
         return self._distribution.to_env(actions)
 
-    def _explore(self, observations: Any) -> np.ndarray:
-        return self._sample(self._actor_latent(as_tensors(observations, self.device)))
+    def _explore(self, observations: Any, latent: Tensor | None = None) -> np.ndarray:
+        """:param latent: the actor's, if it has been computed already"""
+        if (outputs := self._quick_outputs(observations)) is not None:
+            actions = self._distribution.draw_from(outputs, self._rng)
+        elif latent is not None:
+            actions = self._sample(latent)
+        else:
+            inputs = as_tensors(observations, self.device)
+            actions = self._learner.layers.infer(lambda: self._sample(self._actor_latent(inputs)))
+        return actions.reshape(-1, *self.action_space.shape)  # type: ignore[misc]
 
     def _explore_and_evaluate(self, observations: PyTorchObs) -> tuple[Tensor, Tensor, Tensor]:
         actor, critic = self._latents(observations)
-        actions = as_tensors(self._sample(actor), self.device)
+        actions = as_tensors(self._explore(self._last_obs, actor), self.device)
         log_prob = self._distribution.log_prob(self._distribution.parameters(actor), actions.view(len(actions), -1))
         return actions, self._state_values(actor, critic).unsqueeze(1), log_prob
 
     def _sample(self, latent: Tensor) -> np.ndarray:
         if not self.use_sde:
-            return self._distribution.draw(latent, self._rng).reshape(-1, *self.action_space.shape)  # type: ignore[misc]
+            return self._distribution.draw(latent, self._rng)
         assert isinstance(self._distribution, Gaussian)
         std = self.policy.action_dist.get_std(self.policy.log_std)  # type: ignore[attr-defined]
         noise = state_dependent_noise(latent, std, self._hold_sde_noise(len(self.rollout), std.shape))
-        actions = self._distribution.squash(as_array(self.policy.action_net(latent) + noise))
-        return actions.reshape(-1, *self.action_space.shape)  # type: ignore[misc]
+        return self._distribution.squash(as_array(self.policy.action_net(latent) + noise))
 
     def _end_training(self) -> None:
         super()._end_training()

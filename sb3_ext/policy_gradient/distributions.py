@@ -59,9 +59,13 @@ class ActionDistribution(ABC):
     def kl(self, old: Tensor, new: Tensor) -> Tensor:
         """KL(old‖new), summed over action dimensions."""
 
-    @abstractmethod
     def draw(self, latent: Tensor, rng: np.random.Generator | None) -> np.ndarray:
         """A sample, or without ``rng`` the mode."""
+        return self.draw_from(as_array(self.policy.action_net(latent)), rng)
+
+    @abstractmethod
+    def draw_from(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        """The same, from what the policy's ``action_net`` gives."""
 
     @abstractmethod
     def to_env(self, actions: np.ndarray) -> np.ndarray: ...
@@ -98,11 +102,10 @@ class Categoricals(ActionDistribution):
     def kl(self, old: Tensor, new: Tensor) -> Tensor:
         return categorical_kl(old, new)
 
-    def draw(self, latent: Tensor, rng: np.random.Generator | None) -> np.ndarray:
-        logits = as_array(self.policy.action_net(latent))
+    def draw_from(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         if len(self.sizes) == 1:
-            return _sample_categorical(logits, rng)[:, None]
-        return np.stack([_sample_categorical(logits[:, start:stop], rng) for start, stop in self.bounds], 1)
+            return _sample_categorical(outputs, rng)[:, None]
+        return np.stack([_sample_categorical(outputs[:, start:stop], rng) for start, stop in self.bounds], 1)
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         shaped = actions.reshape(-1, *self.space.shape) + getattr(self.space, "start", 0)  # type: ignore[misc]
@@ -115,9 +118,8 @@ class Bits(Categoricals):
     def parameters(self, latent: Tensor) -> Tensor:
         return bernoulli_log_probs(self.policy.action_net(latent))
 
-    def draw(self, latent: Tensor, rng: np.random.Generator | None) -> np.ndarray:
-        logits = as_array(self.policy.action_net(latent))
-        return (logits > (0 if rng is None else rng.logistic(size=logits.shape))).astype(np.int64)
+    def draw_from(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        return (outputs > (0 if rng is None else rng.logistic(size=outputs.shape))).astype(np.int64)
 
 
 class Gaussian(ActionDistribution):
@@ -143,10 +145,17 @@ class Gaussian(ActionDistribution):
         return gaussian_kl(*old.chunk(2, 1), *new.chunk(2, 1))  # tanh is a bijection, so it leaves the KL as it is.
 
     def draw(self, latent: Tensor, rng: np.random.Generator | None) -> np.ndarray:
+        if rng is None or not self.policy.use_sde:
+            return super().draw(latent, rng)
+        mean, log_std = self.parameters(latent).chunk(2, 1)
+        return self._sample(as_array(mean), as_array(log_std), rng)
+
+    def draw_from(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         if rng is None:
-            return self.squash(as_array(self.policy.action_net(latent)))
-        parameters = as_array(self.parameters(latent))
-        mean, log_std = parameters.reshape(len(parameters), 2, -1).swapaxes(0, 1)
+            return self.squash(outputs)
+        return self._sample(outputs, self.policy.log_std.numpy(force=True), rng)
+
+    def _sample(self, mean: np.ndarray, log_std: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.squash(mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32))
 
     def squash(self, samples: np.ndarray) -> np.ndarray:

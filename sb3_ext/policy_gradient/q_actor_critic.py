@@ -159,7 +159,7 @@ class QActorCritic(PolicyGradient):
         discounts[list(cutoffs)] = self.gamma
         next_actions = None
         if not isinstance(self.action_space, spaces.Discrete):
-            next_actions = as_tensors(self._learner.layers.infer(self._draw, next_observations, self._rng), self.device)
+            next_actions = as_tensors(self._draw(next_observations, self._rng), self.device)
         columns = [as_tensors(column, self.device) for column in (observations, actions, rewards, discounts)]
         return Transitions._make([*columns, next_observations, next_actions])
 

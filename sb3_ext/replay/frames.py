@@ -139,14 +139,18 @@ class FrameStore:
     def _as_frames(self, observations: np.ndarray, n_envs: int) -> np.ndarray:
         outer, frames = self.stacking
         observations = np.asarray(observations, self.dtype)
+        if observations.shape != (n_envs, *self.shape):
+            self._require_reshapeable(observations, n_envs)
+        if outer > 1:
+            observations = observations.reshape(n_envs, outer, frames, -1).swapaxes(1, 2)
+        return np.ndarray((n_envs, frames, self.pool.shape[1]), np.uint8, np.ascontiguousarray(observations))
+
+    def _require_reshapeable(self, observations: np.ndarray, n_envs: int) -> None:
         misshapen = self._size > 1 and observations.shape[-len(self.shape) :] != self.shape
         if misshapen or observations.size != n_envs * self._size:
             raise ValueError(
                 f"Expected {n_envs} observations of shape {self.shape}, not an array of {observations.shape}."
             )
-        if outer > 1:
-            observations = observations.reshape(n_envs, outer, frames, -1).swapaxes(1, 2)
-        return np.ndarray((n_envs, frames, self.pool.shape[1]), np.uint8, np.ascontiguousarray(observations))
 
     def _reserve(self, size: int) -> None:
         if size > len(self.pool):
