@@ -36,7 +36,8 @@ def with_rows(values: Any, rows: dict[int, Any]) -> Any:
 
     def replace(array: np.ndarray, *replacements: Any) -> np.ndarray:
         array = array.copy()
-        array[list(rows)] = np.reshape(replacements, (len(rows), *array.shape[1:]))
+        for row, replacement in zip(rows, replacements, strict=True):
+            array[row] = replacement.reshape(array.shape[1:])
         return array
 
     return map_arrays(replace, values, *rows.values()) if rows else values

@@ -22,6 +22,8 @@ ON_POLICY = [algorithm for algorithm in ALL if algorithm not in OFF_POLICY]
 CONTINUOUS = [algorithm for algorithm in OFF_POLICY if algorithm not in DQNS]
 # One of each constructor, with the presets that hold the most state.
 DISTINCT = [sb3_ext.Rainbow, sb3_ext.SoftDQN, *CONTINUOUS, *ON_POLICY]
+# The contract tests set this to each device in turn.
+DEVICE = "cpu"
 
 
 def each(algorithms):
@@ -112,7 +114,7 @@ def vec_env(algorithm, n_envs=1, kind=RandomEnv, **kwargs):
 
 def quick(algorithm, env=None, policy="MlpPolicy", **overrides):
     """A tiny model that starts to learn within a few steps."""
-    settings = {"seed": 0, "device": "cpu", "policy_kwargs": {"net_arch": [8]}}
+    settings = {"seed": 0, "device": DEVICE, "policy_kwargs": {"net_arch": [8]}}
     if issubclass(algorithm, OffPolicyAlgorithm):
         settings |= {"learning_starts": 8, "batch_size": 6, "buffer_size": 500, "train_freq": 4}
     if issubclass(algorithm, sb3_ext.ModularDQN):
@@ -130,6 +132,13 @@ def quick(algorithm, env=None, policy="MlpPolicy", **overrides):
 
 def weights(model):
     return torch.cat([value.flatten().float().cpu() for value in model.policy.state_dict().values()])
+
+
+def learns(model, steps=30, **options):
+    """Whether training moves the weights and leaves them finite."""
+    before = weights(model)
+    after = weights(model.learn(steps, **options))
+    return bool(after.isfinite().all()) and not torch.equal(after, before)
 
 
 def logged(model, name):

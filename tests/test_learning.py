@@ -1,6 +1,11 @@
 """The defaults learn. docs/results.md has the tuned entries, on more seeds."""
 
+import statistics
+
+import gymnasium
+import numpy as np
 import pytest
+from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -13,6 +18,8 @@ from sb3_ext import (
     NoisyDQN,
     PPOPenalty,
     PrioritizedDQN,
+    PrioritizedSAC,
+    PrioritizedTD3,
     QActorCritic,
     Rainbow,
     SoftDQN,
@@ -20,8 +27,45 @@ from sb3_ext import (
 )
 
 pytestmark = pytest.mark.slow
-# A random policy scores about 22, -500 and -1200.
-LEARNED = {"CartPole-v1": 400, "Acrobot-v1": -110, "Pendulum-v1": -220}
+
+
+class Catch(gymnasium.Env):
+    """A paddle must get under a falling ball, seen as pixels."""
+
+    observation_space = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.ball, self.paddle, self.height = self.np_random.integers(6), 3, 0
+        return self.screen(), {}
+
+    def step(self, action):
+        self.paddle = np.clip(self.paddle + action - 1, 0, 5)
+        self.height += 1
+        landed = self.height == 5
+        return self.screen(), float(landed and self.paddle == self.ball), landed, False, {}
+
+    def screen(self):
+        cells = np.zeros((6, 6, 1), np.uint8)
+        cells[self.height, self.ball] = cells[5, self.paddle] = 255
+        return cells.repeat(6, 0).repeat(6, 1)
+
+
+# A random policy scores about 22, -500, -1200 and 0.17.
+LEARNED = {"CartPole-v1": 400, "Acrobot-v1": -110, "Pendulum-v1": -220, Catch: 0.9}
+
+
+def assert_the_median_seed_learns(algorithm, env, steps, **settings):
+    def final_return(seed):
+        model = algorithm("auto", make_vec_env(env), seed=seed, device="cpu", **settings)
+        return evaluate_policy(model.learn(steps, log_interval=None), make_vec_env(env, 20, seed=100), 20)[0]
+
+    # Two seeds on the same side of the mark decide the median of three.
+    returns = [final_return(21), final_return(22)]
+    if min(returns) <= LEARNED[env] < max(returns):
+        returns.append(final_return(23))
+    assert statistics.median(returns) > LEARNED[env], returns
 
 
 @pytest.mark.parametrize(
@@ -37,17 +81,18 @@ LEARNED = {"CartPole-v1": 400, "Acrobot-v1": -110, "Pendulum-v1": -220}
         (REINFORCE, "CartPole-v1", 100_000),
         (QActorCritic, "CartPole-v1", 100_000),
         (PPOPenalty, "CartPole-v1", 50_000),
-        (SoftQLearning, "Pendulum-v1", 20_000),
+        (SoftQLearning, "Pendulum-v1", 10_000),
+        (PrioritizedSAC, "Pendulum-v1", 7_000),
+        (PrioritizedTD3, "Pendulum-v1", 7_000),
+        (DuelingDQN, Catch, 4_000),
     ],
 )
 def test_the_defaults_learn(algorithm, env, steps):
-    """Rounding differs between CPUs and sends a seeded run elsewhere, so one of three seeds must get there."""
+    assert_the_median_seed_learns(algorithm, env, steps)
 
-    def final_return(seed):
-        model = algorithm("MlpPolicy", env, seed=seed, device="cpu").learn(steps, log_interval=None)
-        return evaluate_policy(model, make_vec_env(env, 20, seed=100), 20)[0]
 
-    assert any(final_return(seed) > LEARNED[env] for seed in (21, 22, 23))
+def test_the_compiled_update_learns():
+    assert_the_median_seed_learns(PPOPenalty, "CartPole-v1", 50_000, compile=True)
 
 
 def test_one_soft_q_policy_reaches_all_four_goals():

@@ -96,3 +96,17 @@ def test_the_stock_command_trains_from_an_install_outside_the_checkout(source, t
     names = "--algo", "dueling_dqn", "--env", "CartPole-v1"
     assert str(site_packages) in run(python, SCRIPTS / "rl_zoo3", "train", *names, "-n", "1500", cwd=tmp_path)
     assert "Mean reward" in run(python, SCRIPTS / "rl_zoo3", "enjoy", *names, "-f", "logs", cwd=tmp_path)
+
+
+TRAINING = "import sb3_ext; print(sb3_ext.Rainbow('MlpPolicy', 'CartPole-v1', learning_starts=9).learn(30)._n_updates)"
+
+
+def test_training_needs_none_of_torchs_private_names():
+    script = f"import torch, torch._dynamo; del torch._foreach_lerp_; {TRAINING}"
+    assert int(run(sys.executable, "-c", script).split()[0]) > 0
+
+
+@pytest.mark.slow
+def test_training_needs_nowhere_to_cache_its_kernels():
+    script = f"import numba.core.caching as caching; caching.CacheImpl._locator_classes = []; {TRAINING}"
+    assert int(run(sys.executable, "-c", script).split()[0]) > 0

@@ -102,7 +102,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._on_step()
             if True in dones.tolist():
-                for index in np.flatnonzero(dones).tolist():
+                for index in dones.nonzero()[0].tolist():
                     num_collected_episodes += 1
                     self._end_episode(index, action_noise, log_interval)
             self._collected = num_collected_steps, num_collected_episodes
@@ -225,7 +225,10 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         if not (isinstance(kind, type) and issubclass(kind, ReplayBuffer)):
             raise ValueError(f"replay_buffer_class must be a subclass of ReplayBuffer, not {kind!r}.")
         if issubclass(kind, PrioritizedReplayBuffer) != self.prioritized:
-            raise ValueError(f"replay_buffer_class={kind.__name__} does not go with prioritized={self.prioritized}.")
+            raise ValueError(
+                f"replay_buffer_class={kind.__name__} does not go with prioritized={self.prioritized}. "
+                f"Pass prioritized={not self.prioritized}."
+            )
         if self.n_steps > 1 and not sums_rewards(kind):
             raise ValueError(f"n_steps={self.n_steps} would be ignored by replay_buffer_class={kind.__name__}.")
         derived: dict[str, Any] = {"n_steps": self.n_steps, "gamma": self.gamma} if sums_rewards(kind) else {}

@@ -25,7 +25,7 @@ def agent_space(space: spaces.Space) -> spaces.Space:
     return space
 
 
-def as_agent_sees(space: spaces.Space | None, observations: Any) -> Any:
+def as_agent_sees(space: spaces.Space, observations: Any) -> Any:
     """One observation of ``space``, or a batch, in the form of ``agent_space``. That form passes unchanged."""
     if isinstance(space, spaces.Tuple) and not isinstance(observations, dict):
         return {str(position): as_agent_sees(part, observations[position]) for position, part in enumerate(space)}

@@ -99,8 +99,8 @@ def stores_raw_observations(env: VecEnv | None, normalizer: Any) -> bool:
 
 def last_observations(dones: np.ndarray, infos: list[dict[str, Any]]) -> dict[int, Any]:
     """By env index, for the episodes that have just ended."""
-    found = {index: infos[index].get("terminal_observation") for index in np.flatnonzero(dones).tolist()}
-    return {index: observation for index, observation in found.items() if observation is not None}
+    ended = dones.nonzero()[0].tolist()
+    return {index: last for index in ended if (last := infos[index].get("terminal_observation")) is not None}
 
 
 class _Field:
@@ -161,7 +161,7 @@ class _Checker:
         self.timestep = 0
 
     def reset(self) -> Any:
-        self.observations = self._observations.owned(as_agent_sees(self._adapted, self._env.reset()), self.timestep)
+        self.observations = self._observations.owned(self._as_agent_sees(self._env.reset()), self.timestep)
         return self.observations
 
     def checked(self, result: Any, timestep: int) -> StepResult:
@@ -172,14 +172,15 @@ class _Checker:
         if True in dones.tolist():
             infos = list(infos)
             for index, raw in last_observations(dones, infos).items():
-                last = self._last_observation.owned(as_agent_sees(self._adapted, raw), timestep, index)
+                last = self._last_observation.owned(self._as_agent_sees(raw), timestep, index)
                 truncated = bool(infos[index].get("TimeLimit.truncated"))
                 infos[index] = infos[index] | {"terminal_observation": last, "TimeLimit.truncated": truncated}
                 self.last_observations[index] = last
-        if self._adapted is not None:
-            observations = as_agent_sees(self._adapted, observations)
-        self.observations = self._observations.owned(observations, timestep)
+        self.observations = self._observations.owned(self._as_agent_sees(observations), timestep)
         return self.observations, self.rewards, dones, infos
+
+    def _as_agent_sees(self, observations: Any) -> Any:
+        return observations if self._adapted is None else as_agent_sees(self._adapted, observations)
 
 
 class _StandIn(_Checker):

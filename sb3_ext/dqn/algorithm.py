@@ -1,6 +1,5 @@
 """DQN with every extension as an option."""
 
-import dataclasses
 import math
 from typing import Any, ClassVar
 
@@ -24,6 +23,7 @@ from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.dqn import options
 from sb3_ext.dqn.backups import Backup, DoubleBackup, MunchausenBackup, SoftBackup, SoftTerms
 from sb3_ext.dqn.exploration import Explorer
+from sb3_ext.dqn.heads import Head
 from sb3_ext.dqn.networks import Architecture, ModularQNetwork
 from sb3_ext.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_ext.dqn.support import Range, SupportFitter
@@ -184,9 +184,11 @@ class ModularDQN(OffPolicy, DQN):
     def _settings_for_sb3(self) -> dict[str, Any]:
         if not issubclass(self.policy_class, MlpPolicy):
             raise ValueError(f"policy must be a subclass of sb3_ext.dqn.MlpPolicy, not {self.policy_class.__name__}.")
-        architecture = Architecture(*(getattr(self, field.name) for field in dataclasses.fields(Architecture)))
+        if (head := self._head()) is not None and self.distribution is not None:
+            raise ValueError(f"{type(head).__name__} takes the place of distribution={self.distribution!r}. Pass None.")
+        shape = {name: getattr(self, name) for name in options.ARCHITECTURE}
         for_sb3 = super()._settings_for_sb3()
-        for_sb3["policy_kwargs"]["architecture"] = architecture
+        for_sb3["policy_kwargs"]["architecture"] = Architecture(**shape, custom_head=head)
         return for_sb3
 
     def _build(self) -> Learner:
@@ -213,6 +215,10 @@ class ModularDQN(OffPolicy, DQN):
         temperature_kind = self.ent_coef is None, isinstance(self.ent_coef, str)
         backup = self.double, self.munchausen, self.munchausen_scale, self.munchausen_clip, temperature_kind
         return (*super()._wiring(), backup, self.v_min, self.v_max)
+
+    def _head(self) -> Head | None:
+        """A subclass's own head, in place of the one that ``distribution`` names."""
+        return None
 
     def _backup(self) -> Backup:
         if self.munchausen:

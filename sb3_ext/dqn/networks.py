@@ -1,5 +1,6 @@
 """The Q-network: features, hidden layers, dueling streams and a head."""
 
+import copy
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -33,8 +34,11 @@ class Architecture:
     distribution: str | None = None
     n_atoms: int = 51
     n_quantiles: int = 32
+    custom_head: Head | None = None
 
     def head(self) -> Head:
+        if self.custom_head is not None:
+            return copy.deepcopy(self.custom_head)
         if self.distribution is None:
             return ScalarHead()
         return CategoricalHead(self.n_atoms) if self.distribution == "categorical" else QuantileHead(self.n_quantiles)
@@ -70,12 +74,13 @@ class ModularQNetwork(QNetwork):
         self.architecture = architecture
         self.head = architecture.head()
         self.atom_shape = self.head.atom_shape
+        self._outputs_are_values = type(self.head) is ScalarHead
         # With dueling, the first stream is V and the others are the advantages.
         self.n_streams = int(action_space.n) + (architecture.dueling is not None)
         self._build_layers([features_dim, *net_arch])
         self.noisy_layers = [module for module in self.modules() if isinstance(module, NoisyLinear)]
         self.noise_sizes = [layer.noise_size for layer in self.noisy_layers]
-        self._suits_arrays = type(self) is ModularQNetwork and not (self.atom_shape or self.noisy_layers)
+        self._suits_arrays = type(self) is ModularQNetwork and self._outputs_are_values and not self.noisy_layers
         self._array_layers = ArrayLayers()
 
     def _build_layers(self, widths: list[int]) -> None:
@@ -106,11 +111,11 @@ class ModularQNetwork(QNetwork):
         value, advantages = streams.split_with_sizes([1, self.n_streams - 1], 1)
         if dueling == "mean":
             return dueling_mean(value, advantages)
-        return dueling_max(value, advantages, self.head.expectation if self.atom_shape else None)
+        return dueling_max(value, advantages, None if self._outputs_are_values else self.head.expectation)
 
     def forward(self, obs: PyTorchObs) -> Tensor:
         outputs = self._outputs(obs)
-        return self.head.expectation(outputs) if self.atom_shape else outputs
+        return outputs if self._outputs_are_values else self.head.expectation(outputs)
 
     def quick_preferences(self, observations: Any) -> np.ndarray | None:
         """Q up to a constant per state, which is all that acting needs, if NumPy can give it sooner than torch."""

@@ -20,6 +20,7 @@ ALL_OFF = {
     "ent_coef": None,
     "munchausen": False,
 }
+ARCHITECTURE = ("dueling", "noisy", "noisy_sigma", "distribution", "n_atoms", "n_quantiles")
 MUNCHAUSEN_TEMPERATURE = 0.03
 
 

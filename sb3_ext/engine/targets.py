@@ -1,19 +1,21 @@
 """Target networks."""
 
 import torch
-from stable_baselines3.common.utils import get_parameters_by_name
 from torch import Tensor, nn
 
 from sb3_ext.engine import torch_private
 from sb3_ext.functional import Scalar
 
 
+def _running_statistics(network: nn.Module) -> list[Tensor]:
+    return [buffer for name, buffer in network.named_buffers() if "running_" in name]
+
+
 class TargetNetwork:
     def __init__(self, online: nn.Module, target: nn.Module) -> None:
         self._online: list[Tensor] = list(online.parameters())
         self._target: list[Tensor] = list(target.parameters())
-        statistics = (get_parameters_by_name(network, ["running_"]) for network in (online, target))
-        self._statistics = list(zip(*statistics, strict=True))
+        self._statistics = list(zip(_running_statistics(online), _running_statistics(target), strict=True))
 
     @torch.no_grad()
     def follow(self, tau: Scalar) -> None:

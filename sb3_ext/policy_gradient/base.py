@@ -22,7 +22,7 @@ from sb3_ext.base.settings import Rule, refuse_overrides
 from sb3_ext.engine import Descent, Learner
 from sb3_ext.engine.array_layers import ArrayLayers
 from sb3_ext.engine.layers import extract_features
-from sb3_ext.engine.torch_private import has_hooks, submodules
+from sb3_ext.engine.torch_private import has_hooks
 from sb3_ext.functional import state_dependent_noise
 from sb3_ext.policy_gradient.distributions import Gaussian, distribution_of
 from sb3_ext.policy_gradient.env_actions import flat_choices, with_env_actions
@@ -126,12 +126,11 @@ class PolicyGradient(OnPolicy):
 
     def _quick_outputs(self, observations: Any) -> np.ndarray | None:
         """Those of ``action_net``, if NumPy can give them sooner than torch."""
-        parts = submodules(self.policy)
-        hidden = parts["mlp_extractor"]
+        policy, hidden = self.policy, self.policy.mlp_extractor
         if self.use_sde or type(hidden) is not MlpExtractor or has_hooks(hidden):
             return None
-        layers = submodules(hidden)["policy_net"], parts["action_net"]
-        return self._array_layers(self.policy, parts["pi_features_extractor"], observations, *layers)
+        layers = hidden.policy_net, policy.action_net
+        return self._array_layers(policy, policy.pi_features_extractor, observations, *layers)
 
     def _to_env(self, actions: np.ndarray) -> np.ndarray:
         return self._distribution.to_env(actions)

@@ -10,7 +10,18 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_ext import ModularDQN, PrioritizedDQN, PrioritizedSAC, PrioritizedTD3, Rainbow
 from sb3_ext.base import memory
-from tests.helpers import OFF_POLICY, Calling, CountingEnv, all_transitions, each, quick, sample, stop_at, vec_env
+from tests.helpers import (
+    OFF_POLICY,
+    Calling,
+    CountingEnv,
+    RandomEnv,
+    all_transitions,
+    each,
+    quick,
+    sample,
+    stop_at,
+    vec_env,
+)
 
 N_STEP = [ModularDQN, Rainbow, PrioritizedSAC, PrioritizedTD3]
 
@@ -159,3 +170,19 @@ def test_a_control_groups_limit_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(memory, "CGROUP_MEMBERSHIP", tmp_path / "membership")
     assert memory.available_memory() < 1000
+
+
+def test_the_memory_guard_is_not_fooled_by_a_blank_first_frame(monkeypatch):
+    class FadingIn(RandomEnv):
+        def reset(self, **arguments):
+            observation, info = super().reset(**arguments)
+            return 0 * observation, info
+
+        def step(self, action):
+            observation, *rest = super().step(action)
+            return observation * (self.age > 1), *rest
+
+    monkeypatch.setattr(memory, "available_memory", lambda: 10**9)
+    model = quick(ModularDQN, FadingIn(spaces.Box(0, 255, (84, 84, 3), np.uint8)), "CnnPolicy", buffer_size=100_000)
+    with pytest.raises(MemoryError, match="Lower buffer_size"):
+        model.learn(100_000, stop_at(8))

@@ -23,24 +23,11 @@ from sb3_ext import (
     SoftDQN,
     SoftQLearning,
 )
-from sb3_ext.engine import compiler, learner
+from sb3_ext.engine import learner
 from tests.helpers import ALL, NormalizingExtractor, box, each, quick, vec_env, weights
 
 # Adam would blow rounding errors up to full steps where a gradient is nearly zero.
 STEADY = {"net_arch": [8], "optimizer_kwargs": {"eps": 1e-3}}
-
-
-@pytest.fixture
-def interpreted(monkeypatch):
-    """Run each traced graph as it is, which tests everything but the C++ compiler in a fraction of the time."""
-    graphs = []
-
-    def build(graph, inputs):
-        graphs.append(graph)
-        return lambda tensors: graph(*(tensor.detach() for tensor in tensors))
-
-    monkeypatch.setattr(compiler, "build", build)
-    return graphs
 
 
 def assert_compiled_agrees(algorithm, env=None, steps=56, **settings):
@@ -267,3 +254,11 @@ def test_a_gradient_hook_is_not_skipped_silently(interpreted):
     model.q_net.q_net[0].weight.register_hook(lambda gradient: gradient)
     with pytest.raises(CompileError, match="hooks"):
         model.learn(20)
+
+
+def test_a_plain_subclass_compiles_as_its_parent(interpreted, monkeypatch):
+    class Mine(ModularDQN):
+        pass
+
+    monkeypatch.setattr(learner, "COMPILE_SECONDS", 0)
+    assert quick(Mine).learn(30)._learner.is_compiled

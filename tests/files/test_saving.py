@@ -23,7 +23,9 @@ from tests.helpers import (
     DISTINCT,
     OFF_POLICY,
     NormalizingExtractor,
+    RandomEnv,
     all_transitions,
+    box,
     each,
     quick,
     vec_env,
@@ -281,3 +283,70 @@ def test_the_kind_of_a_class_is_checked_however_the_file_spells_it(saved):
         rewrite(saved, "data", lambda data, spelling=spelling: data | {"policy_kwargs": spelling})
         with pytest.raises(ValueError, match="where a subclass of Optimizer belongs"):
             ModularDQN.load(saved)
+
+
+class Decaying:
+    def __init__(self):
+        self.rate = 1e-3
+
+    def __call__(self, progress_remaining):
+        self.rate *= 0.99
+        return self.rate
+
+
+@each(DISTINCT)
+def test_saving_does_not_advance_a_schedule_with_state(algorithm, tmp_path):
+    model = quick(algorithm, learning_rate=Decaying()).learn(20)
+    rate = model.learning_rate.rate
+    with pytest.warns(match="keeps state"):
+        model.save(tmp_path / "model")
+    assert model.learning_rate.rate == rate
+    assert algorithm.load(tmp_path / "model").lr_schedule(0.5) == pytest.approx(0.99 * rate)
+    assert algorithm.load(tmp_path / "model", trusted=True).learning_rate.rate == pytest.approx(rate, rel=0.05)
+
+
+@each(OFF_POLICY)
+def test_a_model_file_can_include_the_replay_buffer(algorithm, tmp_path):
+    model = quick(algorithm).learn(20)
+    model.save(tmp_path / "model", include=["replay_buffer"])
+    loaded = algorithm.load(tmp_path / "model", device="cpu")
+    torch.testing.assert_close(all_transitions(loaded), all_transitions(model))
+
+
+def test_a_replay_buffer_loads_into_a_model_that_dropped_its_own(tmp_path):
+    model = quick(Rainbow).learn(20)
+    model.save_replay_buffer(tmp_path / "buffer")
+    model.replay_buffer = None
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert model.replay_buffer.size() == 20
+
+
+def test_an_object_in_the_episode_log_is_dropped_rather_than_run(tmp_path):
+    model = quick(ModularDQN).learn(20)
+    model.ep_info_buffer.append({"r": 1.5, "l": 2, "simulator": Touch(tmp_path / "touched")})
+    model.save(tmp_path / "model")
+    assert ModularDQN.load(tmp_path / "model").ep_info_buffer[-1]["r"] == 1.5
+    assert not (tmp_path / "touched").exists()
+
+
+def test_a_command_can_be_told_to_trust_a_file(tmp_path, monkeypatch):
+    quick(ModularDQN, policy_kwargs={"activation_fn": lambda: torch.nn.ELU()}).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="SB3_EXT_TRUSTED=1"):
+        ModularDQN.load(tmp_path / "model")
+    monkeypatch.setenv("SB3_EXT_TRUSTED", "1")
+    assert type(ModularDQN.load(tmp_path / "model").q_net.q_net[1]) is torch.nn.ELU
+
+
+@pytest.mark.parametrize("net_arch", [[30_000, 30_000], [1] * 100_000], ids=["wide", "deep"])
+def test_a_small_file_cannot_ask_for_a_huge_network(saved, net_arch):
+    quick(ModularDQN, policy_kwargs={"net_arch": [1234]}).save(saved)
+    rewrite(saved, "data", lambda data: json.loads(json.dumps(data).replace("[1234]", str(net_arch))))
+    with pytest.raises(ValueError, match="far larger than the weights"):
+        ModularDQN.load(saved)
+
+
+def test_a_small_file_cannot_ask_for_a_huge_space(saved):
+    quick(ModularDQN, RandomEnv(box(1234))).save(saved)
+    rewrite(saved, "data", lambda data: json.loads(json.dumps(data).replace("[1234]", "[400000000]")))
+    with pytest.raises(ValueError, match="limit"):
+        ModularDQN.load(saved)

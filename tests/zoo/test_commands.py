@@ -2,12 +2,14 @@
 
 import signal
 import sys
+from pathlib import Path
 
 import optuna
 import pytest
 import yaml
-from rl_zoo3 import hyperparams_opt
+from rl_zoo3 import ALGOS, exp_manager, hyperparams_opt
 from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
 
 import sb3_ext
@@ -180,3 +182,22 @@ def test_a_given_config_wins_and_registering_again_changes_nothing(tmp_path):
     assert ExperimentManager.__init__ is patched
     assert ExperimentManager(None, "rainbow", "CartPole-v1", tmp_path, config="mine.yml").config == "mine.yml"
     assert "rl_zoo3" in ExperimentManager(None, "dqn", "CartPole-v1", tmp_path).config
+
+
+def test_a_clone_of_the_zoo_keeps_its_own_algorithm(monkeypatch):
+    monkeypatch.setitem(ALGOS, "double_dqn", DQN)
+    sb3_ext.register()
+    assert ALGOS["double_dqn"] is DQN
+
+
+def test_a_clone_of_the_zoo_keeps_its_own_settings_file(tmp_path, monkeypatch):
+    own = tmp_path / "hyperparams" / "rainbow.yml"
+    own.parent.mkdir()
+    own.touch()
+    monkeypatch.setattr(exp_manager, "__file__", str(tmp_path / "rl_zoo3" / "exp_manager.py"))
+    assert Path(ExperimentManager(None, "rainbow", "CartPole-v1", str(tmp_path)).config) == own
+
+
+@each_name
+def test_every_algorithm_for_discrete_actions_has_an_atari_entry(name):
+    assert ("atari" in yaml.safe_load(hyperparams_file(name).read_text())) == (ALGORITHMS[name][0] not in CONTINUOUS)

@@ -31,12 +31,17 @@ from tests.helpers import (
 )
 
 IMAGE = spaces.Box(0, 255, (36, 38, 1), np.uint8)
+SMALL_IMAGE = spaces.Box(0, 255, (7, 7, 3), np.uint8)
 OBSERVATIONS = {
     "vector": ("MlpPolicy", box(3)),
     "float64 matrix": ("MlpPolicy", spaces.Box(-1, 1, (2, 3), np.float64)),
     "discrete": ("MlpPolicy", spaces.Discrete(5)),
     "multi-discrete": ("MlpPolicy", spaces.MultiDiscrete([2, 5])),
     "multi-binary": ("MlpPolicy", spaces.MultiBinary(3)),
+    "table of choices": ("MlpPolicy", spaces.MultiDiscrete([[2, 5], [3, 4], [6, 2]])),
+    "tuple": ("MultiInputPolicy", spaces.Tuple([spaces.Discrete(5), box(3)])),
+    "small image": ("CnnPolicy", SMALL_IMAGE),
+    "small image in a dict": ("MultiInputPolicy", spaces.Dict({"image": SMALL_IMAGE, "index": spaces.Discrete(4)})),
     "image": ("CnnPolicy", IMAGE),
     "dict": ("MultiInputPolicy", spaces.Dict({"vector": box(3), "index": spaces.Discrete(5), "image": IMAGE})),
 }
@@ -45,6 +50,11 @@ OBSERVATIONS = {
 def test_every_public_algorithm_is_under_contract():
     public = [getattr(sb3_ext, name) for name in sb3_ext.__all__]
     assert {item for item in public if inspect.isclass(item) and issubclass(item, BaseAlgorithm)} == set(ALL)
+
+
+@each(ALL)
+def test_at_most_four_of_our_classes_stand_in_a_chain_of_bases(algorithm):
+    assert len([kind for kind in algorithm.__mro__ if kind.__module__.startswith("sb3_ext")]) <= 4
 
 
 @each(ALL)
@@ -73,7 +83,7 @@ def test_learns_predicts_and_reloads_in_each_observation_space(algorithm, kind):
 
     file = io.BytesIO()
     model.save(file)
-    loaded = algorithm.load(file, device="cpu")
+    loaded = algorithm.load(file, device=model.device)
     single, batch = space.sample(), model.env.reset()
     for observation, shape in ((single, ()), (batch, (2,))):
         action, state = loaded.predict(observation, deterministic=True)
@@ -87,7 +97,7 @@ def test_learns_predicts_and_reloads_in_each_observation_space(algorithm, kind):
 def test_save_and_load_keep_weights_and_optimisers_and_go_on_learning(algorithm, tmp_path):
     model = quick(algorithm).learn(30)
     model.save(tmp_path / "model")
-    loaded = algorithm.load(tmp_path / "model", vec_env(algorithm, 3), device="cpu")
+    loaded = algorithm.load(tmp_path / "model", vec_env(algorithm, 3), device=model.device)
     for name, state in model.get_parameters().items():
         torch.testing.assert_close(loaded.get_parameters()[name].get("state", {}), state.get("state", {}))
     assert torch.equal(weights(loaded), weights(model))
@@ -240,7 +250,9 @@ def test_discrete_actions_may_start_anywhere(algorithm):
     env = RandomEnv(action_space=spaces.Discrete(3, start=-1))
     model = quick(algorithm, env).learn(60)
     assert set(map(int, env.actions)) == {-1, 0, 1}
-    assert env.action_space.contains(model.predict(np.zeros(3, np.float32), deterministic=True)[0])
+    action, _ = model.predict(np.zeros(3, np.float32), deterministic=True)
+    assert env.action_space.contains(action)
+    assert model.policy.predict(np.zeros(3, np.float32), deterministic=True)[0] == action
 
 
 @each(ALL)
@@ -288,15 +300,13 @@ def test_predict_explains_a_gymnasium_reset_pair_and_a_wrong_shape(algorithm):
         model.predict(np.zeros(4, np.float32))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @each(ALL)
-def test_cuda_agrees_with_the_cpu(algorithm, tmp_path):
-    on_cpu = quick(algorithm)
-    on_cuda = quick(algorithm, device="cuda")
-    on_cuda.policy.load_state_dict(on_cpu.policy.state_dict())
-    torch.testing.assert_close(weights(on_cuda.learn(20)), weights(on_cpu.learn(20)), atol=1e-3, rtol=1e-3)
-    on_cuda.save(tmp_path / "model")
-    assert torch.equal(weights(algorithm.load(tmp_path / "model", device="cpu")), weights(on_cuda))
+def test_training_agrees_with_the_cpu_and_its_file_loads_there(algorithm, tmp_path):
+    on_cpu, model = quick(algorithm, device="cpu"), quick(algorithm)
+    model.policy.load_state_dict(on_cpu.policy.state_dict())
+    torch.testing.assert_close(weights(model.learn(20)), weights(on_cpu.learn(20)), atol=1e-3, rtol=1e-3)
+    model.save(tmp_path / "model")
+    assert torch.equal(weights(algorithm.load(tmp_path / "model", device="cpu")), weights(model))
 
 
 def test_an_env_given_by_name_is_made():
