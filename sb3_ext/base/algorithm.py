@@ -59,12 +59,16 @@ class Algorithm(BaseAlgorithm):
     # Attributes that ``load`` builds anew, and that files therefore leave out. Each class lists its own.
     rebuilt: ClassVar[tuple[str, ...]] = (
         *("_learner", "_stepper", "_checkpointer", "_history", "_rng", "_predict_rng", "_held_noise"),
-        *("lr_schedule", "_depends_on_mode", "_watch", "_wired_for"),
+        *("lr_schedule", "_depends_on_mode", "_watch", "_wired_for", "_torch_seed"),
     )
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]]
     # What to suggest for any other action space.
     action_space_hint: ClassVar[str] = ""
     default_log_interval: ClassVar[int]
+    # Methods of the policy that SB3 calls and this algorithm does not, so that a user's own version is refused.
+    bypassed: ClassVar[tuple[str, ...]] = ("predict", "obs_to_tensor", "scale_action", "unscale_action", "_predict")
+    # Whether it uses an episode's last observation even where nothing is bootstrapped from that.
+    reads_terminal_observations: ClassVar[bool] = True
 
     compile: bool | str
     checkpoint_dir: str | None
@@ -146,14 +150,23 @@ class Algorithm(BaseAlgorithm):
             super()._setup_model()  # type: ignore[safe-super]
         self._wire(self.compile is True)
 
+    def _check_policy(self) -> None:
+        """Refuse what has been put into the policy itself since its class was checked."""
+        policy = self.policy
+        if not policy.__dict__.keys().isdisjoint(self.bypassed):
+            policy = getattr(policy, "_orig_mod", policy)  # torch.compile's wrapper has a forward of its own.
+            settings.refuse_overrides(policy, type(policy), self.bypassed)
+
     def _settings_for_sb3(self) -> dict[str, Any]:
         """The attributes that SB3's ``_setup_model`` must see otherwise than users do."""
+        settings.refuse_overrides(self.policy_class, self.policy_aliases["MlpPolicy"], self.bypassed)
         space = agent_space(self.observation_space)
         policy_kwargs = settings.copy_containers(self.policy_kwargs)  # SB3's policies write to it.
-        if "features_extractor_class" not in policy_kwargs and self.policy_class in self.policy_aliases.values():
+        is_stock = self.policy_class.__init__ in [kind.__init__ for kind in self.policy_aliases.values()]
+        if "features_extractor_class" not in policy_kwargs and is_stock:
             if isinstance(space, spaces.Dict):
                 policy_kwargs["features_extractor_class"] = MixedExtractor
-            elif self.policy_class is self.policy_aliases["CnnPolicy"]:
+            elif issubclass(self.policy_class, self.policy_aliases["CnnPolicy"]):
                 policy_kwargs["features_extractor_class"] = image_extractor(space)
         return {"observation_space": space, "policy_kwargs": policy_kwargs}
 
@@ -172,7 +185,7 @@ class Algorithm(BaseAlgorithm):
 
     def _custom_update(self) -> str | None:
         """A subclass's own version of a method that SB3 lacks, which may be part of the update."""
-        ours = next(kind for kind in type(self).__mro__ if not custom_methods(kind))
+        ours = next(kind for kind in type(self).__mro__ if issubclass(kind, Algorithm) and not custom_methods(kind))
         sb3s = ours.__mro__[ours.__mro__.index(Algorithm) + 1]
         names = (name for name in custom_methods(type(self)) if hasattr(ours, name) and not hasattr(sb3s, name))
         return next((f"{type(self).__name__}.{name}" for name in names), None)
@@ -185,21 +198,22 @@ class Algorithm(BaseAlgorithm):
         changes = self._watch.changes(self)
         for name in changes.keys() & {*self.fixed_settings, *self.buffer_settings}:
             raise ValueError(f"{name} cannot change once the model is built. It was {changes[name]!r}.")
-        self._remake_schedules(set(changes))
+        self._apply_changes(set(changes))
         self._start_watching()
         if self._wiring() != self._wired_for:
             self._wire(self._learner.compiles and self.compile)
 
-    def _remake_schedules(self, changed: set[str]) -> None:
+    def _apply_changes(self, changed: set[str]) -> None:
         if "learning_rate" in changed:
             self._setup_lr_schedule()
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
+        self._torch_seed = torch.initial_seed()
         if seed is not None:
             self._seed_generators(seed)
 
-    def _seed_generators(self, seed: int | None) -> None:
+    def _seed_generators(self, seed: int) -> None:
         # In place, since the replay buffer shares the first.
         for generator, stream in ((self._rng, (0, self.num_timesteps)), (self._predict_rng, (1,))):
             generator.bit_generator.state = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=stream)).state
@@ -245,6 +259,7 @@ class Algorithm(BaseAlgorithm):
 
     def _learn(self, steps: Any, reset: bool, **options: Any) -> None:
         self._follow_changes()
+        self._check_policy()
         updates, rows = self._planned_updates(self._total_timesteps if self._resuming else steps)
         self._learner.choose_mode(self.compile, updates, self._custom_update())
         self._depends_on_mode = depends_on_mode(self.policy)
@@ -290,7 +305,7 @@ class Algorithm(BaseAlgorithm):
 
     def _follow_env(self) -> None:
         if self._stepper is None or self._stepper.env is not self.env:
-            self._stepper = EnvStepper(self.env)  # type: ignore[arg-type]
+            self._stepper = EnvStepper(self.env, self.reads_terminal_observations)  # type: ignore[arg-type]
 
     def _reset_if_due(self) -> None:
         if self._reset_is_due or self._last_obs is None:
@@ -350,6 +365,10 @@ class Algorithm(BaseAlgorithm):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """The action for an observation, or for a batch of them, as in SB3."""
         self._set_training_mode(False)
+        self._check_policy()
+        if not deterministic and self._torch_seed != torch.initial_seed():  # In SB3, that would decide what follows.
+            self._torch_seed = torch.initial_seed()
+            self._predict_rng = np.random.default_rng(self._torch_seed)
         observations, batched = self._as_batch(observation)
         actions = self._act(observations, deterministic, self._predict_rng)
         return actions if batched else actions[0, ...], state
@@ -420,6 +439,9 @@ class Algorithm(BaseAlgorithm):
                 loading.attach_env(cls, data, env, force_reset)
             model = loading.build_model(file, cls, data, kwargs, device, trusted)
         model._history.note_weights(model.policy.parameters())
+        model._torch_seed = torch.initial_seed()
+        if model.seed is None:
+            model._seed_generators(int(torch.randint(2**62, ())))
         return model
 
     def _set_up_loaded(self, changes: dict[str, Any]) -> None:
@@ -431,8 +453,6 @@ class Algorithm(BaseAlgorithm):
         for name, value in saved.items():
             if name in changes and getattr(self, name) != value:
                 raise ValueError(f"{name} shapes the saved network, so it must stay {value!r}, not {changes[name]!r}.")
-        if self.seed is None:
-            self._seed_generators(None)  # load leaves the global state alone, so each load would draw the same seed.
 
     def set_parameters(
         self, load_path_or_dict: File | dict[str, Any], exact_match: bool = True, device: torch.device | str = "auto"

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium.spaces import Box
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
@@ -81,7 +82,10 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         log_interval: int | None = None,
     ) -> RolloutReturn:
         """SB3's loop, with its local names for callbacks. A step that a callback stops at is still stored."""
+        is_the_models_own = train_freq is self.train_freq
         self._begin_rollout(env)
+        if is_the_models_own:  # A callback may have set it to a number, which has now been converted.
+            train_freq = self.train_freq
         num_collected_steps, num_collected_episodes = self._collected
         counted = 0 if train_freq.unit is TrainFrequencyUnit.STEP else 1
         continue_training = True
@@ -127,7 +131,8 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
     ) -> tuple[np.ndarray, np.ndarray]:
         warming_up = self.num_timesteps < learning_starts
         # SB3's slower way asks a subclass's predict, and an action space's own sample.
-        if type(self).predict is not Algorithm.predict or (warming_up and has_own_sampling(self.action_space)):
+        has_own_predict = type(self).predict is not Algorithm.predict or "predict" in self.__dict__
+        if has_own_predict or (warming_up and has_own_sampling(self.action_space)):
             actions, stored = super()._sample_action(learning_starts, action_noise, n_envs)
             return actions, stored - getattr(self.action_space, "start", 0)
         return self._explore(warming_up, action_noise)
@@ -175,6 +180,12 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         super()._check_settings()
         if self.train_freq.unit is TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise ValueError(f"train_freq can count episodes only with one env, not with {self.n_envs}.")
+
+    def _apply_changes(self, changed: set[str]) -> None:
+        super()._apply_changes(changed)
+        rows = max(self.buffer_size // self.n_envs, 1)
+        if "buffer_size" in changed and self.replay_buffer is not None and self.replay_buffer.buffer_size != rows:
+            raise ValueError("buffer_size cannot change once the replay buffer is built. Pass it to load instead.")
 
     def _planned_updates(self, steps: float) -> tuple[float, int]:
         if self.gradient_steps < 0:
@@ -242,7 +253,10 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
             derived["env"] = self.env
         derived |= {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
         spaces = agent_space(self.observation_space), self.action_space
-        return kind(self.buffer_size, *spaces, **self.replay_buffer_kwargs | derived)
+        buffer = kind(self.buffer_size, *spaces, **self.replay_buffer_kwargs | derived)
+        if isinstance(self.action_space, Box) and buffer.actions.dtype.kind != "f":
+            buffer.actions = np.zeros(buffer.actions.shape, np.float32)  # They are stored scaled to [-1, 1].
+        return buffer
 
     def save_replay_buffer(self, path: File) -> None:
         """Save the filled rows. If that fails or is interrupted, a file already at ``path`` stays as it was."""

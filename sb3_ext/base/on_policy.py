@@ -35,6 +35,7 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
     }
     rebuilt: ClassVar[tuple[str, ...]] = ("rollout",)
     default_log_interval = 1
+    reads_terminal_observations = False
 
     _last_episode_starts: np.ndarray
 
@@ -93,10 +94,16 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
                 return False
         n_steps = len(self.rollout)
         self.rollout.close()
+        self._follow_changes()
         values = self._finish_rollout(is_watched)
         callback.update_locals(locals())
         callback.on_rollout_end()
         return True
+
+    def _apply_changes(self, changed: set[str]) -> None:
+        super()._apply_changes(changed)
+        for name in changed & {"gamma", "gae_lambda"}:
+            setattr(self.rollout_buffer, name, getattr(self, name))
 
     def _rollout_is_complete(self, n_steps: int) -> bool:
         return len(self.rollout) >= n_steps

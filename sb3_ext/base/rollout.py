@@ -33,7 +33,8 @@ class Rollout:
         buffer.buffer_size = expected_steps
         buffer.reset()
         # SB3 stores actions in the space's type, which would round a Gaussian's samples.
-        buffer.actions = buffer.actions.astype(np.float32 if isinstance(buffer.action_space, spaces.Box) else np.int64)
+        is_box = isinstance(buffer.action_space, spaces.Box)
+        buffer.actions = np.zeros(buffer.actions.shape, np.float32 if is_box else np.int64)
         self.dones: list[np.ndarray] = []
         self.cutoffs: list[Cutoff] = []
         # Per env: episodes that have run to their end, and the step at which the present one began.
@@ -93,6 +94,19 @@ class Rollout:
         if len(self) != self.buffer.buffer_size:
             self._resize(len(self))
         self.buffer.full = self.is_closed = True
+
+    def unflatten(self) -> None:
+        """Undo what SB3's ``get`` does to the buffer, since a callback may have called it."""
+
+        def by_step(column: np.ndarray) -> np.ndarray:
+            return column.reshape(self.buffer.n_envs, len(self), *column.shape[1:]).swapaxes(0, 1)
+
+        if self.buffer.generator_ready:
+            self.buffer.generator_ready = False
+            for name in ("observations", "actions"):
+                setattr(self.buffer, name, map_arrays(by_step, getattr(self.buffer, name)))
+            for name in ("values", "log_probs", "returns", "advantages"):
+                setattr(self.buffer, name, by_step(getattr(self.buffer, name).ravel()))
 
     def state(self) -> dict[str, Any]:
         """An unfinished rollout as plain data. A closed one has been learned from, and counts as empty."""

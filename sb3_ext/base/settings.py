@@ -18,6 +18,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from torch import nn
 
 Rule = Callable[[Any], Any]
+MAX_WIDTH = 2**16
 
 
 class Default(enum.Enum):
@@ -151,7 +152,7 @@ def mapping(value: Any) -> dict[str, Any]:
 
 def _is_layer(width: Any) -> bool:
     """SB3 still takes its older form, ``[dict(pi=…, vf=…)]``."""
-    return isinstance(width, dict) or (isinstance(width, Integral) and int(width) > 0)
+    return isinstance(width, dict) or (isinstance(width, Integral) and 0 < int(width) <= MAX_WIDTH)
 
 
 def policy_arguments(value: Any) -> dict[str, Any]:
@@ -159,7 +160,7 @@ def policy_arguments(value: Any) -> dict[str, Any]:
     layers = arguments.get("net_arch") or []
     for widths in layers.values() if isinstance(layers, dict) else [layers]:
         if not isinstance(widths, list | tuple) or not all(map(_is_layer, widths)):
-            raise Expected("a dict whose net_arch lists positive layer widths")
+            raise Expected(f"a dict whose net_arch lists layer widths from 1 to {MAX_WIDTH}")
     for name in ("activation_fn", "features_extractor_class", "optimizer_class"):
         if name in arguments and (not callable(arguments[name]) or isinstance(arguments[name], nn.Module)):
             raise Expected(f"a dict whose {name} is a class")
@@ -230,13 +231,13 @@ def refuse_unknown(algorithm: type, names: Iterable[str], known: Iterable[str]) 
         raise ValueError(f"{algorithm.__name__} has no setting {name!r}.{hint}")
 
 
-def refuse_overrides(kind: type, base: type, methods: tuple[str, ...]) -> None:
-    """Refuse a subclass of ``base`` whose own version of one of ``methods`` would be bypassed."""
+def refuse_overrides(given: object, base: type, methods: tuple[str, ...]) -> None:
+    """Refuse a subclass of ``base``, or an instance, whose own version of one of ``methods`` would be bypassed."""
+    kind = given if isinstance(given, type) else type(given)
     if not issubclass(kind, base):
         raise ValueError(f"{kind.__name__} must be a subclass of {base.__name__}.")
     for name in methods:
-        if getattr(kind, name) is not getattr(base, name):
-            raise ValueError(
-                f"{kind.__name__} overrides {name}, which sb3_ext's algorithms do not call. "
-                "Customise the networks inside it instead, as with features_extractor_class."
-            )
+        if getattr(kind, name) is not getattr(base, name) or (given is not kind and name in vars(given)):
+            hint = " Customise the networks inside it instead, as with features_extractor_class."
+            message = f"{kind.__name__} overrides {name}, which sb3_ext's algorithms do not call."
+            raise ValueError(message + hint if issubclass(base, nn.Module) else message)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import VecTransposeImage
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 
 from sb3_ext.arrays import map_arrays, parts_of
@@ -17,7 +18,7 @@ ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiB
 def agent_space(space: spaces.Space) -> spaces.Space:
     """A Tuple becomes a Dict by position, and a table of choices a row of them. Any other space is itself."""
     if isinstance(space, spaces.Tuple):
-        return spaces.Dict([(str(position), agent_space(part)) for position, part in enumerate(space)])
+        return spaces.Dict([(str(position), _tuple_part(part)) for position, part in enumerate(space)])
     if isinstance(space, spaces.Dict) and any(agent_space(part) is not part for part in space.values()):
         return spaces.Dict([(key, agent_space(part)) for key, part in space.items()])
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
@@ -25,10 +26,23 @@ def agent_space(space: spaces.Space) -> spaces.Space:
     return space
 
 
+def _is_channels_last(space: spaces.Space) -> bool:
+    return is_image_space(space) and not is_image_space_channels_first(space)  # type: ignore[arg-type]
+
+
+def _tuple_part(space: Any) -> spaces.Space:
+    """SB3 puts the channels of images first, but does not look inside a Tuple."""
+    return VecTransposeImage.transpose_space(space) if _is_channels_last(space) else agent_space(space)
+
+
 def as_agent_sees(space: spaces.Space, observations: Any) -> Any:
     """One observation of ``space``, or a batch, in the form of ``agent_space``. That form passes unchanged."""
     if isinstance(space, spaces.Tuple) and not isinstance(observations, dict):
-        return {str(position): as_agent_sees(part, observations[position]) for position, part in enumerate(space)}
+        parts = (
+            np.moveaxis(values, -1, -3) if _is_channels_last(part) else as_agent_sees(part, values)
+            for part, values in zip(space, observations, strict=True)
+        )
+        return {str(position): values for position, values in enumerate(parts)}
     if isinstance(space, spaces.Dict):
         return map_arrays(as_agent_sees, space.spaces, observations)
     if isinstance(space, spaces.MultiDiscrete) and np.shape(observations)[-space.nvec.ndim :] == space.shape:

@@ -22,15 +22,16 @@ class EnvStepper:
     """Steps a ``VecEnv``. Results are finite arrays of the declared shape and type, which the env cannot change.
 
     With ``VecNormalize`` they are also checked beneath it, before its running statistics see them.
+
+    :param after_terminations: whether an episode's last observation is needed there too, and not only at time limits
     """
 
-    def __init__(self, env: VecEnv) -> None:
+    def __init__(self, env: VecEnv, after_terminations: bool = True) -> None:
         self.env = env
         self.normalizer = unwrap_vec_normalize(env)
         self._action_space = env.action_space
-        # Normalised observations are floats, whatever the space says.
-        self._checker = _Checker(env, typed=self.normalizer is None)
-        self._beneath = None if self.normalizer is None else _StandIn(self.normalizer.venv, typed=True)
+        self._checker = _Checker(env, after_terminations)
+        self._beneath = None if self.normalizer is None else _StandIn(self.normalizer.venv, after_terminations)
         self._marks: list[Any] | None = None
         self.stores_raw_observations = stores_raw_observations(env, self.normalizer)
 
@@ -117,7 +118,10 @@ class _Field:
 
     def owned(self, values: Any, timestep: int, env: int | None = None) -> np.ndarray:
         """:param env: whose single value this is; None for a row per env"""
-        array = np.array(values, self._float_type)
+        try:
+            array = np.array(values, self._float_type)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"The {self.name} at step {timestep} is not an array of numbers: {error}") from error
         if array.shape != self.shape:
             if array.squeeze().shape != tuple(length for length in self.shape if length != 1):
                 raise ValueError(f"The {self.name} at step {timestep} has the shape {array.shape}, not {self.shape}.")
@@ -145,12 +149,11 @@ def _field_for(name: str, space: Any, rows: tuple[int, ...], typed: bool) -> _Fi
 
 
 class _Checker:
-    """Checks what ``env`` returns, and keeps the latest of it.
+    """Checks what ``env`` returns, and keeps the latest of it."""
 
-    :param typed: whether observations take the type of their space
-    """
-
-    def __init__(self, env: VecEnv, typed: bool) -> None:
+    def __init__(self, env: VecEnv, after_terminations: bool) -> None:
+        self._after_terminations = after_terminations
+        typed = unwrap_vec_normalize(env) is None  # Normalised observations are floats, whatever the space says.
         space, rows = agent_space(env.observation_space), (env.num_envs,)
         self._env = env
         self._adapted = None if space is env.observation_space else env.observation_space
@@ -172,8 +175,15 @@ class _Checker:
         if True in dones.tolist():
             infos = list(infos)
             for index, raw in last_observations(dones, infos).items():
-                last = self._last_observation.owned(self._as_agent_sees(raw), timestep, index)
                 truncated = bool(infos[index].get("TimeLimit.truncated"))
+                try:
+                    last = self._last_observation.owned(self._as_agent_sees(raw), timestep, index)
+                except NonFiniteError:
+                    raise
+                except ValueError as error:
+                    if not (truncated or self._after_terminations):
+                        continue
+                    raise ValueError(f"{error} A wrapper must change info['terminal_observation'] too.") from error
                 infos[index] = infos[index] | {"terminal_observation": last, "TimeLimit.truncated": truncated}
                 self.last_observations[index] = last
         self.observations = self._observations.owned(self._as_agent_sees(observations), timestep)

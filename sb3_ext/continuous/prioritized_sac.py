@@ -107,8 +107,7 @@ class PrioritizedSAC(ContinuousControl, SAC):
             self.target_entropy = -float(self._action_size)  # As SB3 sets it, but without needing an env.
 
     def _build(self) -> Learner:
-        refuse_overrides(self.policy_class, SACPolicy, ("predict", "_predict"))
-        refuse_overrides(type(self.actor), Actor, ("forward", "action_log_prob"))
+        refuse_overrides(self.actor, Actor, ("forward", "action_log_prob"))
         self._build_critics()
         self._array_layers = ArrayLayers()
         self._actor_descent = Descent("actor's", self.actor)

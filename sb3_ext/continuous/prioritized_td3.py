@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sb3_ext.base import settings
 from sb3_ext.base.batches import Batch, BatchSource
-from sb3_ext.base.settings import Rule, refuse_overrides
+from sb3_ext.base.settings import Rule
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.continuous.base import ContinuousControl, smallest
 from sb3_ext.engine import Descent, Learner, TargetNetwork, frozen
@@ -84,7 +84,6 @@ class PrioritizedTD3(ContinuousControl, TD3):
         return False
 
     def _build(self) -> Learner:
-        refuse_overrides(self.policy_class, TD3Policy, ("predict", "_predict"))
         self._build_critics()
         self._actor_descent = Descent("actor's", self.actor)
         self._actor_target = TargetNetwork(self.actor, self.actor_target)

@@ -15,7 +15,7 @@ from sb3_ext.arrays import as_tensors, batch_size_of
 from sb3_ext.base import settings
 from sb3_ext.base.batches import Batch, BatchSource
 from sb3_ext.base.schedules import temperature_at
-from sb3_ext.base.settings import Rule, refuse_overrides
+from sb3_ext.base.settings import Rule
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.continuous.base import ContinuousControl
 from sb3_ext.continuous.soft_q_policies import ParticleCritic, SoftQCnnPolicy, SoftQMultiInputPolicy, SoftQPolicy
@@ -58,6 +58,7 @@ class SoftQLearning(ContinuousControl):
         "n_particles": settings.Count(4),
         "n_value_samples": settings.Count(2),
     }
+    bypassed = (*ContinuousControl.bypassed, "forward")
     action_space_hint = "For Discrete actions, use SoftDQN."
 
     policy: SoftQPolicy
@@ -125,7 +126,6 @@ class SoftQLearning(ContinuousControl):
             raise ValueError("n_steps must be 1: the sampler has no density, so the entropy in between is unknown.")
 
     def _build(self) -> Learner:
-        refuse_overrides(self.policy_class, SoftQPolicy, ("predict", "_predict", "forward"))
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
         self._build_critics()
         self._actor_descent = Descent("sampler's", self.policy.sampler)

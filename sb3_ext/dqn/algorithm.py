@@ -85,6 +85,7 @@ class ModularDQN(OffPolicy, DQN):
         "_target",
         "log_ent_coef",
     )
+    bypassed = (*OffPolicy.bypassed, "forward")
     action_spaces = (spaces.Discrete,)
     action_space_hint = "For Box actions, use SoftQLearning, PrioritizedSAC or PrioritizedTD3."
 
@@ -192,8 +193,7 @@ class ModularDQN(OffPolicy, DQN):
         return for_sb3
 
     def _build(self) -> Learner:
-        refuse_overrides(self.policy_class, MlpPolicy, ("predict", "_predict", "forward"))
-        refuse_overrides(type(self.policy.q_net), ModularQNetwork, ("_predict", "forward", "extract_features"))
+        refuse_overrides(self.policy.q_net, ModularQNetwork, ("_predict", "forward", "extract_features"))
         self._create_aliases()
         self._explorer = Explorer(self.q_net, self.action_space, self.device)
         self._target = TargetNetwork(self.q_net, self.q_net_target)
@@ -247,8 +247,8 @@ class ModularDQN(OffPolicy, DQN):
     def _from_start(self, indices: np.ndarray) -> np.ndarray:
         return indices + self.action_space.start if self.action_space.start else indices
 
-    def _remake_schedules(self, changed: set[str]) -> None:
-        super()._remake_schedules(changed)
+    def _apply_changes(self, changed: set[str]) -> None:
+        super()._apply_changes(changed)
         if any(name.startswith("exploration_") for name in changed):
             rates = self.exploration_initial_eps, self.exploration_final_eps
             self.exploration_schedule = LinearSchedule(*rates, self.exploration_fraction)

@@ -39,7 +39,7 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def target(self, next_outputs: Tensor, bootstrap: Bootstrap) -> Tensor:
-        """``[batch, *atom_shape]``."""
+        """What ``losses`` takes as its target. It is called without gradients."""
 
     @abstractmethod
     def losses(self, chosen: Tensor, target: Tensor, fractions: Tensor | None) -> Tensor:

@@ -69,6 +69,8 @@ class DQNUpdate:
             self.target.set_noise(None)
         chosen = select_actions(outputs, batch.actions)
         losses = self.head.losses(chosen, target, online_draw.fractions)
+        if losses.shape != batch.weights.shape:
+            raise ValueError(f"{type(self.head).__name__}.losses must give one loss per row, not {list(losses.shape)}.")
         loss = weighted_mean(losses, batch.weights)
         self.descent.minimize(loss, max_grad_norm)
 

@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3.common.policies import BaseModel
 from torch import nn
 
-from sb3_ext.engine.layers import is_own_features
+from sb3_ext.engine.layers import is_own_features, is_runner
 from sb3_ext.engine.torch_private import has_hooks, hooks_ever_added, own_parameters, submodules
 
 # None where torch must do it.
@@ -40,6 +40,8 @@ class ArrayLayers:
 
     def _run(self, layers: Iterable[Any], values: Any) -> np.ndarray | None:
         for layer in layers:
+            if "forward" in layer.__dict__ and not is_runner(layer.forward):
+                return None
             step = self._steps.get(layer) or self._add_step(layer)
             if step is None or (values := step(values)) is None:
                 return None
@@ -50,8 +52,8 @@ class ArrayLayers:
         if has_hooks(layer):
             return None
         if kind is nn.Sequential:
-            self._steps[layer] = partial(self._run, submodules(layer).values())
-        elif kind is nn.Linear and layer.bias is not None:
+            self._steps[layer] = lambda values: self._run(submodules(layer).values(), values)
+        elif kind is nn.Linear:
             self._steps[layer] = _Linear(layer).apply
         elif kind in ACTIVATIONS:
             self._steps[layer] = ACTIVATIONS[kind]
@@ -66,7 +68,9 @@ class _Linear:
         self._addresses = (0, 0)
 
     def apply(self, values: np.ndarray) -> np.ndarray | None:
-        weight, bias = self._parameters["weight"], self._parameters["bias"]
+        weight, bias = self._parameters.get("weight"), self._parameters.get("bias")
+        if weight is None or bias is None:  # A parametrisation takes the parameter away.
+            return None
         if self._addresses != (weight.data_ptr(), bias.data_ptr()):
             if not weight.is_cpu:
                 return None

@@ -57,7 +57,7 @@ def _run_layers(layers: nn.Sequential, values: Tensor) -> Tensor:
     """Calls plain layers as functions. On small networks, module dispatch costs more than the arithmetic."""
     for layer in submodules(layers).values():
         kind = type(layer)
-        if has_hooks(layer):
+        if has_hooks(layer) or "forward" in layer.__dict__:
             values = layer(values)
         elif kind is nn.Linear:
             parameters = own_parameters(layer)
@@ -82,6 +82,11 @@ def _runner_for(layers: nn.Sequential) -> Callable[[Tensor], Tensor]:
     kinds = [type(layer) for layer in layers]
     convolves = kinds[-1:] == [nn.Flatten] and set(kinds[:-1]) - ACTIVATIONS.keys() == {nn.Conv2d}
     return partial(_run_convolutions if convolves else _run_layers, layers)
+
+
+def is_runner(forward: object) -> bool:
+    """Whether a module's own ``forward`` is one that ``FastLayers`` has lent it."""
+    return getattr(forward, "func", None) in (_run_layers, _run_convolutions)
 
 
 class FastLayers:

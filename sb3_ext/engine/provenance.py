@@ -9,10 +9,14 @@ LIBRARIES = ("builtins", "abc", "torch", "stable_baselines3", "rl_zoo3", "sb3_ex
 MODE_FREE_LAYERS = (nn.Linear, nn.Conv2d, nn.Flatten, nn.ReLU, nn.Tanh, nn.Sequential, nn.ModuleDict, nn.Hardtanh)
 
 
+def is_custom(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] not in LIBRARIES
+
+
 @functools.lru_cache(256)
 def custom_methods(kind: type) -> set[str]:
     """The methods that a user wrote for a class, its constructor aside."""
-    own = [ancestor for ancestor in kind.__mro__ if ancestor.__module__.partition(".")[0] not in LIBRARIES]
+    own = [ancestor for ancestor in kind.__mro__ if is_custom(ancestor)]
     members = [member for ancestor in own for member in vars(ancestor).items()]
     return {name for name, value in members if inspect.isroutine(value) or isinstance(value, property)} - {"__init__"}
 

@@ -33,7 +33,7 @@ def write_buffer(file: zipfile.ZipFile, buffer: ReplayBuffer, only_plain: bool =
         state = {name: map_arrays(partial(_filled_rows, buffer), value) for name, value in _contents(buffer).items()}
         if only_plain and (left_out := state.keys() - plain_entries(state).keys()):
             warnings.warn(
-                f"A resumed run will not restore {sorted(left_out)} of the replay buffer, which is not plain data.",
+                f"The file leaves out {sorted(left_out)} of the replay buffer, which is not plain data.",
                 stacklevel=2,
             )
             state = {name: value for name, value in state.items() if name not in left_out}

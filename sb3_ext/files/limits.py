@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.nn.parameter import is_lazy
 
 MAX_DEPTH = 64
 MAX_COMPRESSION = 100
@@ -44,7 +45,7 @@ def network_within(stored_bytes: int) -> Iterator[None]:
 
     def count(module: object, name: str, weights: Tensor) -> None:
         nonlocal total
-        if threading.get_ident() == thread:
+        if threading.get_ident() == thread and not is_lazy(weights):
             total += max(weights.numel(), SMALLEST_CHARGE)
             if total > limit:
                 raise ValueError(

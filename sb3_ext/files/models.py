@@ -6,7 +6,10 @@ A model declares its state as SB3's do, through ``_excluded_save_params`` and ``
 import io
 import pickle
 import zipfile
+from collections import deque
 from collections.abc import Iterable
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import stable_baselines3
@@ -28,10 +31,19 @@ def saved_data(model: BaseAlgorithm, exclude: Iterable[str] = (), include: Itera
     excluded = {*exclude, *model._excluded_save_params()}.difference(include)
     excluded.update(name.partition(".")[0] for name in state_dicts + variables)
     data = {name: value for name, value in vars(model).items() if name not in excluded}
+    if data.get("ep_info_buffer"):
+        data["ep_info_buffer"] = deque(map(_with_plain_numbers, data["ep_info_buffer"]), data["ep_info_buffer"].maxlen)
     for name in data.keys() & getattr(model, "setting_rules", ()):
         if callable(data[name]) and type(data[name]) not in (ConstantSchedule, LinearSchedule):
             data[name] = tabulated(name, data[name], model._current_progress_remaining)
     return data
+
+
+def _with_plain_numbers(episode: Any) -> Any:
+    """The logger averages these, so they must not be among what only a trusted load reads."""
+    if not isinstance(episode, dict):
+        return episode
+    return {key: float(value) if isinstance(value, Fraction | Decimal) else value for key, value in episode.items()}
 
 
 def save_model(path: archive.File, model: Any, exclude: Iterable[str], include: Iterable[str]) -> None:

@@ -3,9 +3,11 @@
 import base64
 import functools
 import importlib
+import pickle
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +96,7 @@ class Encoder:
 
     def encode(self, key: str, value: Any) -> Any:
         if isinstance(value, np.number | np.bool_):
-            return value.item()
+            value = value.item()
         if value is None or type(value) in (bool, int, float, str):
             return value
         if type(value) is list:
@@ -124,8 +126,10 @@ class Encoder:
         if type(value) not in RECIPES:
             return self._fallback(value)
         recipe = {TAG: type(value).__name__, "arguments": self.encode(key, RECIPES[type(value)][0](value))}
-        has_original = isinstance(value, TableSchedule) and value.original is not None
-        return recipe | {"definition": _pickle(value.original)} if has_original else recipe
+        if isinstance(value, TableSchedule) and value.original is not None:
+            with suppress(TypeError, pickle.PicklingError):  # It may hold an open file.
+                recipe["definition"] = _pickle(value.original)
+        return recipe
 
     def _array(self, key: str, array: np.ndarray) -> Any:
         if array.size > LARGEST_INLINE_ARRAY and array.dtype != object:

@@ -27,10 +27,6 @@ from sb3_ext.functional import state_dependent_noise
 from sb3_ext.policy_gradient.distributions import Gaussian, distribution_of
 from sb3_ext.policy_gradient.env_actions import flat_choices, with_env_actions
 
-BYPASSED = (
-    *("forward", "evaluate_actions", "get_distribution", "predict_values", "extract_features"),
-    *("_get_action_dist_from_latent", "_predict", "predict"),
-)
 # Bounds the memory of a pass over a whole rollout: so many network inputs at a time.
 CHUNK_SIZE = 2**22
 
@@ -40,6 +36,11 @@ class PolicyGradient(OnPolicy):
 
     setting_rules: ClassVar[dict[str, Rule]] = OnPolicy.setting_rules | {"normalize_advantage": settings.flag}
     policy_aliases = PPO.policy_aliases
+    bypassed = (
+        *OnPolicy.bypassed,
+        *("forward", "evaluate_actions", "get_distribution", "predict_values", "extract_features"),
+        "_get_action_dist_from_latent",
+    )
     action_spaces = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
     rebuilt: ClassVar[tuple[str, ...]] = ("_distribution", "_descent", "_chunk_rows", "_array_layers")
 
@@ -54,7 +55,6 @@ class PolicyGradient(OnPolicy):
         return True
 
     def _settings_for_sb3(self) -> dict[str, Any]:
-        refuse_overrides(self.policy_class, self.policy_aliases["MlpPolicy"], BYPASSED)
         for_sb3 = super()._settings_for_sb3()
         space, flat = self.action_space, flat_choices(self.action_space)
         if flat is space:
@@ -75,6 +75,11 @@ class PolicyGradient(OnPolicy):
         self._descent = Descent("policy's", self.policy)
         self._chunk_rows = max(CHUNK_SIZE // int(get_flattened_obs_dim(self.policy.observation_space)), 1)
         return Learner(self._update, self.policy, [self._descent])
+
+    def _check_policy(self) -> None:
+        super()._check_policy()
+        if self.policy.action_dist is not self._distribution.stands_for:
+            self._distribution = distribution_of(self.policy)
 
     def _actor_latent(self, observations: PyTorchObs) -> Tensor:
         policy = self.policy

@@ -44,6 +44,7 @@ class ActionDistribution(ABC):
 
     def __init__(self, policy: ActorCriticPolicy) -> None:
         self.policy, self.space = policy, policy.action_space
+        self.stands_for = policy.action_dist
 
     @abstractmethod
     def parameters(self, latent: Tensor) -> Tensor: ...

@@ -9,6 +9,9 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
+# SB3's own class would load a saved policy and count its actions from zero. It refuses this argument by name.
+MARK = "load_with_the_type_of_model_policy"
+
 
 def flat_choices(space: spaces.Space) -> spaces.Space:
     """The same choices in one row, counted from zero, which is all that SB3 takes. Such a space is itself."""
@@ -29,8 +32,15 @@ def with_env_actions(kind: type[ActorCriticPolicy]) -> type[ActorCriticPolicy]:
         def __init__(
             self, observation_space: spaces.Space, action_space: spaces.Space, *args: Any, **kwargs: Any
         ) -> None:
+            kwargs.pop(MARK, None)
             super().__init__(observation_space, flat_choices(action_space), *args, **kwargs)
             self.action_space: Any = action_space
+
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            return _blank, (kind,), vars(self)
+
+        def _get_constructor_parameters(self) -> dict[str, Any]:
+            return super()._get_constructor_parameters() | {MARK: True}
 
         def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
             actions, values, log_prob = super().forward(obs, deterministic)
@@ -48,3 +58,7 @@ def with_env_actions(kind: type[ActorCriticPolicy]) -> type[ActorCriticPolicy]:
 
     Adapted.__name__ = kind.__name__
     return Adapted
+
+
+def _blank(kind: type[ActorCriticPolicy]) -> ActorCriticPolicy:
+    return object.__new__(with_env_actions(kind))

@@ -109,6 +109,11 @@ class PPOPenalty(PolicyGradient):
         if _init_setup_model:
             self._setup_model()
 
+    def _refuse_clip_range(self, value: object) -> None:
+        raise AttributeError("PPOPenalty does not clip. kl_target sets the size of its updates.")
+
+    clip_range = property(fset=_refuse_clip_range)
+
     def _build(self) -> Learner:
         if not hasattr(self, "kl_coef"):
             self.kl_coef = self.initial_kl_coef
@@ -186,16 +191,16 @@ class PPOPenalty(PolicyGradient):
             _, values = self._evaluate_all(stack([cutoff.last_observation for cutoff in cutoffs]))
             for cutoff, value in zip(cutoffs, values.tolist(), strict=True):
                 buffer.rewards[cutoff.step, cutoff.env] += self.gamma * value
-        buffer.gamma, buffer.gae_lambda = self.gamma, self.gae_lambda
         buffer.compute_returns_and_advantage(last_values, self.rollout.dones[-1])
         return last_values
 
     def _training_data(self) -> tuple[Any, Minibatch]:
         """The rollout buffer as one batch, read only now, since a callback may have changed it."""
+        self.rollout.unflatten()
         buffer = self.rollout_buffer
         names = "observations", "actions", "log_probs", "values", "advantages", "returns"
         columns = [getattr(buffer, name) for name in names]
-        observations, actions, *numbers = columns if buffer.generator_ready else map(merge_steps_and_envs, columns)
+        observations, actions, *numbers = map(merge_steps_and_envs, columns)
         self._set_training_mode(False)
         old_parameters, _ = self._evaluate_all(observations)
         tensors = [torch.as_tensor(column, dtype=torch.float32, device=self.device).flatten() for column in numbers]

@@ -129,6 +129,7 @@ class QActorCritic(PolicyGradient):
 
     def train(self) -> None:
         """Take one step on the rollout just collected."""
+        self.rollout.unflatten()
         buffer = self.rollout_buffer
         if not np.array_equal([buffer.returns, buffer.advantages], self._estimates, equal_nan=True):
             raise ValueError("QActorCritic learns from rewards alone, so edit those instead of returns or advantages.")

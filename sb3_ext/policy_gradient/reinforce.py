@@ -138,6 +138,7 @@ class REINFORCE(PolicyGradient):
 
     def train(self) -> None:
         """Take one step on the episodes just collected."""
+        self.rollout.unflatten()
         buffer, (steps, envs, ages) = self.rollout_buffer, self._episodes
         names = "observations", "actions", "advantages", "returns"
         columns = [as_tensors(select(getattr(buffer, name), (steps, envs)), self.device) for name in names]

@@ -39,7 +39,7 @@ OBSERVATIONS = {
     "multi-discrete": ("MlpPolicy", spaces.MultiDiscrete([2, 5])),
     "multi-binary": ("MlpPolicy", spaces.MultiBinary(3)),
     "table of choices": ("MlpPolicy", spaces.MultiDiscrete([[2, 5], [3, 4], [6, 2]])),
-    "tuple": ("MultiInputPolicy", spaces.Tuple([spaces.Discrete(5), box(3)])),
+    "tuple": ("MultiInputPolicy", spaces.Tuple([spaces.Discrete(5), box(3), IMAGE])),
     "small image": ("CnnPolicy", SMALL_IMAGE),
     "small image in a dict": ("MultiInputPolicy", spaces.Dict({"image": SMALL_IMAGE, "index": spaces.Discrete(4)})),
     "image": ("CnnPolicy", IMAGE),
@@ -311,3 +311,46 @@ def test_training_agrees_with_the_cpu_and_its_file_loads_there(algorithm, tmp_pa
 
 def test_an_env_given_by_name_is_made():
     assert isinstance(sb3_ext.DuelingDQN("MlpPolicy", "CartPole-v1").learn(10).env, DummyVecEnv)
+
+
+def test_a_subclass_may_mix_in_a_plain_class():
+    class Tag:
+        pass
+
+    class Mine(Tag, sb3_ext.DoubleDQN):
+        def describe(self):
+            return "mine"
+
+    assert quick(Mine).learn(20)._n_updates > 0
+
+
+@each(DISTINCT)
+@pytest.mark.parametrize("method", ["obs_to_tensor", "unscale_action", "_predict"])
+def test_a_policy_method_that_would_be_bypassed_is_refused(algorithm, method):
+    with pytest.raises(ValueError, match=f"overrides {method}"):
+        quick(algorithm, policy=type("Mine", (algorithm.policy_aliases["MlpPolicy"],), {method: print}))
+    model = quick(algorithm)
+    setattr(model.policy, method, print)
+    with pytest.raises(ValueError, match=f"overrides {method}"):
+        model.learn(10)
+
+
+def test_ppo_penalty_follows_its_buffers_lambda_and_refuses_a_clip_range():
+    model = quick(sb3_ext.PPOPenalty)
+    model.rollout_buffer.gae_lambda = 0.1
+    assert torch.equal(weights(model.learn(16)), weights(quick(sb3_ext.PPOPenalty, gae_lambda=0.1).learn(16)))
+    with pytest.raises(AttributeError, match="kl_target"):
+        model.clip_range = 0.1
+
+
+@pytest.mark.parametrize("seed", [None, 3])
+def test_torchs_seed_decides_the_samples_of_a_loaded_model(seed, tmp_path):
+    quick(sb3_ext.PPOPenalty, seed=seed).save(tmp_path / "model")
+
+    def samples(before, after):
+        torch.manual_seed(before)
+        model = sb3_ext.PPOPenalty.load(tmp_path / "model")
+        torch.manual_seed(after)
+        return model.predict(np.zeros((30, 3), np.float32))[0].tolist()
+
+    assert samples(1, 1) == samples(1, 1) != samples(1, 2)

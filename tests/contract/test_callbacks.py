@@ -205,3 +205,18 @@ def test_the_action_in_locals_converts_to_an_int():
         env, seen = RandomEnv(), []
         quick(algorithm, env).learn(20, Events(lambda event, seen=seen: seen.append(int(event.locals["actions"][0]))))
         assert seen == env.actions
+
+
+@each(ON_POLICY)
+def test_a_callback_may_iterate_over_the_rollout_buffer(algorithm):
+    def run(callback):
+        return weights(quick(algorithm, vec_env(algorithm, 2)).learn(40, callback))
+
+    assert torch.equal(run(Events(at_rollout_end=lambda event: list(event.model.rollout_buffer.get(4)))), run(Events()))
+
+
+def test_a_callback_may_set_train_freq_to_a_number_but_not_resize_the_buffer():
+    model = quick(ModularDQN).learn(40, Calling(lambda model: setattr(model, "train_freq", 12)))
+    assert model._n_updates == 3
+    with pytest.raises(ValueError, match="buffer_size cannot change"):
+        model.learn(40, Calling(lambda model: setattr(model, "buffer_size", 12)))

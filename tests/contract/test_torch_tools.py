@@ -2,18 +2,20 @@
 
 import copy
 import io
+import pickle
 
 import onnxruntime
 import pytest
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, MlpExtractor
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.testing import assert_close
 
-from sb3_ext import ModularDQN, PrioritizedSAC, PrioritizedTD3, SoftQLearning
-from tests.helpers import ALL, DISTINCT, DQNS, ON_POLICY, each, learns, quick, weights
+from sb3_ext import ModularDQN, PPOPenalty, PrioritizedSAC, PrioritizedTD3, SoftQLearning
+from tests.helpers import ALL, DISTINCT, DQNS, ON_POLICY, RandomEnv, box, each, learns, quick, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 # Wide enough for large batches to take another kernel during training.
@@ -177,3 +179,45 @@ def test_q_net_gives_the_values_that_predict_acts_on(algorithm):
 def test_gradients_stay_for_a_callback_to_read():
     model = quick(ModularDQN).learn(20)
     assert all(parameter.grad.any() for parameter in model.q_net.parameters())
+
+
+@pytest.mark.parametrize("edit", ["forward", "layers", "parametrisation"])
+def test_acting_follows_edits_to_the_network(edit):
+    model, observations = quick(PPOPenalty, RandomEnv(action_space=box(2))), torch.randn(9, 3).numpy()
+    before, _ = model.predict(observations, deterministic=True)
+    hidden = model.policy.mlp_extractor.policy_net
+    if edit == "forward":
+        model.policy.action_net.forward = lambda latent: latent[:, :2]
+    elif edit == "layers":
+        del hidden[1]
+        hidden.append(nn.ReLU())
+    else:
+        nn.utils.parametrizations.spectral_norm(hidden[0])
+    after, _ = model.predict(observations, deterministic=True)
+    assert_close(after, model.policy.predict(observations, deterministic=True)[0])
+    assert (after != before).any()
+
+
+def test_a_policy_whose_actions_start_elsewhere_is_pickled_and_never_loads_shifted(tmp_path):
+    model = quick(PPOPenalty, RandomEnv(action_space=spaces.Discrete(3, start=5)))
+    assert pickle.loads(pickle.dumps(model.policy)).predict(torch.zeros(3).numpy())[0] >= 5
+    model.policy.save(tmp_path / "policy")
+    assert type(model.policy).load(tmp_path / "policy").predict(torch.zeros(3).numpy())[0] >= 5
+    with pytest.raises(TypeError, match="load_with_the_type_of_model_policy"):
+        model.policy_class.load(tmp_path / "policy")
+
+
+class CutDown(BaseFeaturesExtractor):
+    def __init__(self, observation_space):
+        super().__init__(observation_space, 5)
+        self.layers = nn.Sequential(nn.LazyLinear(5), nn.Linear(5000, 5000, device="meta"))[:1]
+        self.layers(torch.zeros(1, 3))
+
+    def forward(self, observations):
+        return self.layers(observations)
+
+
+def test_an_extractor_that_builds_more_than_it_keeps_loads(tmp_path):
+    model = quick(ModularDQN, policy_kwargs={"features_extractor_class": CutDown})
+    model.save(tmp_path / "model")
+    assert torch.equal(weights(ModularDQN.load(tmp_path / "model")), weights(model))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -20,6 +21,7 @@ from tests.helpers import (
     CountingEnv,
     RandomEnv,
     action_space_for,
+    box,
     each,
     learns,
     quick,
@@ -152,3 +154,29 @@ def test_a_rollout_of_large_one_hot_observations_is_evaluated_a_few_rows_at_a_ti
     model.policy.features_extractor.register_forward_hook(lambda _, inputs, __: rows.append(len(inputs[0])))
     model.learn(128)
     assert max(rows) < 64
+
+
+def test_integer_box_actions_survive_sb3s_replay_buffer():
+    env = RandomEnv(action_space=spaces.Box(0, 1, (1,), np.int64))
+    model = quick(CONTINUOUS[0], env, replay_buffer_class=ReplayBuffer).learn(8)
+    assert ((model.replay_buffer.actions[:8, 0] > 0) == env.actions).all() and np.ptp(env.actions) == 1
+
+
+def test_one_vec_normalize_inside_another_leaves_integer_observations_as_floats():
+    inner = VecNormalize(vec_env(PPOPenalty, observation_space=spaces.Box(0, 9, (3,), np.int64)), norm_reward=False)
+    assert (quick(PPOPenalty, VecNormalize(inner, norm_obs=False)).learn(8)._last_obs % 1).any()
+
+
+def test_a_wrapper_that_forgets_the_terminal_observation_matters_only_where_that_is_used():
+    class OneKey(Bending):
+        def reset(self):
+            return self.venv.reset()["a"]
+
+    def one_key():
+        env = OneKey(vec_env(PPOPenalty, observation_space=spaces.Dict(a=box(3))), lambda o, *rest: (o["a"], *rest))
+        env.observation_space = box(3)
+        return env
+
+    assert learns(quick(PPOPenalty, one_key()))
+    with pytest.raises(ValueError, match="terminal_observation"):
+        quick(ModularDQN, one_key()).learn(30)

@@ -350,3 +350,13 @@ def test_a_small_file_cannot_ask_for_a_huge_space(saved):
     rewrite(saved, "data", lambda data: json.loads(json.dumps(data).replace("[1234]", "[400000000]")))
     with pytest.raises(ValueError, match="limit"):
         ModularDQN.load(saved)
+
+
+def test_saving_leaves_a_schedule_that_writes_to_a_file_alone(tmp_path):
+    with (tmp_path / "rates").open("w") as log:
+        decaying = Decaying()
+        model = quick(ModularDQN, learning_rate=lambda left: print(left, file=log) or decaying(left))
+        before = decaying.rate, log.tell()
+        with pytest.warns(match="keeps state"):
+            model.save(tmp_path / "model")
+        assert (decaying.rate, log.tell()) == before
