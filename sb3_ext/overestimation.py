@@ -136,7 +136,7 @@ def _decide_discrete(model: Any, inputs: Any) -> Decision:
     log_policy = boltzmann_log_policy(q_values, alpha)
     index = int(torch.multinomial(log_policy.exp(), 1))
     entropy_bonus = -alpha * float(log_policy[index])
-    shaping = munchausen_bonus(log_policy[index], alpha, model.munchausen_scale, model.munchausen_clip)
+    shaping = munchausen_bonus(log_policy[index], alpha, model.munchausen_scale, model.munchausen_floor)
     action = np.array([index + model.action_space.start])
     return Decision(action, float(q_values[index]), entropy_bonus, model.munchausen * float(shaping))
 

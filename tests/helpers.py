@@ -131,7 +131,9 @@ def quick(algorithm, env=None, policy="MlpPolicy", **overrides):
 
 
 def weights(model):
-    return torch.cat([value.flatten().float().cpu() for value in model.policy.state_dict().values()])
+    """Without the scales, which move even if nothing is learned."""
+    state = model.policy.state_dict()
+    return torch.cat([value.flatten().float().cpu() for name, value in state.items() if "_scale." not in name])
 
 
 def learns(model, steps=30, **options):

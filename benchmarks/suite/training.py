@@ -7,7 +7,7 @@ import stable_baselines3
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 import sb3_ext
 from benchmarks.suite.scoring import TASKS, score
@@ -31,10 +31,18 @@ def budget(contender: str, task: str) -> int:
     return 15_000 if has_box_actions(task) else 50_000
 
 
+def _normalized(env: VecEnv) -> VecNormalize:
+    """As far as the space allows."""
+    space = env.observation_space
+    if isinstance(space, spaces.Dict):
+        return VecNormalize(env, norm_obs_keys=[key for key, part in space.items() if isinstance(part, spaces.Box)])
+    return VecNormalize(env, norm_obs=isinstance(space, spaces.Box))
+
+
 def run(contender: str, task: str, seed: int, points: int, **settings: Any) -> dict[str, Any]:
     """The greedy policy's score at evenly spaced steps, and the CPU seconds of training up to each."""
     env = make_vec_env(TASKS[task], seed=seed)
-    normalizer = VecNormalize(env) if contender.endswith(NORMALIZED) else None
+    normalizer = _normalized(env) if contender.endswith(NORMALIZED) else None
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
     started = time.process_time()
     model = algorithm_of(contender)(policy, normalizer or env, seed=seed, device="cpu", **settings)

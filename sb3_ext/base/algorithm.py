@@ -5,7 +5,7 @@ import time
 import zipfile
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -16,16 +16,19 @@ from stable_baselines3.common import utils
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from torch import Tensor
+from torch import Tensor, nn
 
-from sb3_ext.base import settings
-from sb3_ext.base.schedules import value_at
+from sb3_ext.base import defaults, settings
+from sb3_ext.base.reviews import Rewards
+from sb3_ext.base.scaler import Scaler
+from sb3_ext.base.schedules import decay, value_at
 from sb3_ext.base.settings import Count, Either, Rule
 from sb3_ext.base.spaces import agent_space, as_agent_sees, check_spaces, policy_for
 from sb3_ext.base.stepper import EnvStepper
 from sb3_ext.base.watch import Watch
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL, Checkpointer
-from sb3_ext.checkpoints.identity import History
+from sb3_ext.checkpoints.earlier_defaults import earlier_defaults
+from sb3_ext.checkpoints.identity import Description, History, differences
 from sb3_ext.checkpoints.run_state import RunState
 from sb3_ext.engine import Learner
 from sb3_ext.engine.provenance import custom_methods, depends_on_mode
@@ -48,18 +51,19 @@ class Algorithm(BaseAlgorithm):
         "_stats_window_size": Count(),
         "n_envs": Count(1, 2**20),
         "policy_kwargs": settings.policy_arguments,
+        "auto_scale": settings.flag,
         "compile": Either(settings.AUTO, settings.flag),
         "checkpoint_dir": Either(settings.nothing, settings.path),
         "checkpoint_interval": Count(),
     }
     # Settings that decide what the weights mean, and so can never change.
-    fixed_settings: ClassVar[tuple[str, ...]] = ("policy_kwargs", "use_sde")
+    fixed_settings: ClassVar[tuple[str, ...]] = ("policy_kwargs", "use_sde", "auto_scale")
     # Settings that only ``load`` may change, since it builds a new replay buffer.
     buffer_settings: ClassVar[tuple[str, ...]] = ()
     # Attributes that ``load`` builds anew, and that files therefore leave out. Each class lists its own.
     rebuilt: ClassVar[tuple[str, ...]] = (
         *("_learner", "_stepper", "_checkpointer", "_history", "_rng", "_predict_rng", "_held_noise"),
-        *("lr_schedule", "_depends_on_mode", "_watch", "_wired_for", "_torch_seed"),
+        *("lr_schedule", "_depends_on_mode", "_watch", "_wired_for", "_torch_seed", "_scaler", "_diagnostics"),
     )
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]]
     # What to suggest for any other action space.
@@ -70,6 +74,13 @@ class Algorithm(BaseAlgorithm):
     # Whether it uses an episode's last observation even where nothing is bootstrapped from that.
     reads_terminal_observations: ClassVar[bool] = True
 
+    # The env steps after which the default learning rate has fallen to half.
+    rate_halved_at: ClassVar[int]
+    # Settings whose defaults depend on the number of envs.
+    following_n_envs: ClassVar[tuple[str, ...]] = ()
+
+    gamma: float
+    auto_scale: bool
     compile: bool | str
     checkpoint_dir: str | None
     checkpoint_interval: int
@@ -84,6 +95,14 @@ class Algorithm(BaseAlgorithm):
     @abstractmethod
     def _build(self) -> Learner:
         """Create what the update needs, without resetting anything that has been learned or loaded."""
+
+    @abstractmethod
+    def _defaults(self) -> dict[str, Any]:
+        """For the settings that are still ``PRESET``, and for the policy's ``net_arch``."""
+
+    @abstractmethod
+    def _value_layers(self) -> list[nn.Module]:
+        """The last layers of the networks whose outputs are values, for ``auto_scale``."""
 
     @abstractmethod
     def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:
@@ -140,9 +159,27 @@ class Algorithm(BaseAlgorithm):
             if name in vars(self):
                 setattr(self, name, settings.check(name.lstrip("_"), getattr(self, name), rule))
 
-    def _setup_model(self) -> None:
+    def _resolve_defaults(self) -> None:
+        """Fill in and check the settings, and remember which the caller left open."""
+        left_open = [name for name, value in vars(self).items() if value is settings.PRESET]
+        chosen = self._defaults() if left_open or "_defaulted" not in vars(self) else {}
+        vars(self).update({name: chosen[name] for name in left_open})
         self._check_settings()
+        earlier = vars(self).get("_defaulted", {"net_arch": chosen.get("net_arch")})
+        self._defaulted: dict[str, Any] = earlier | {name: getattr(self, name) for name in left_open}
+
+    def _is_default(self, name: str) -> bool:
+        """Whether the caller left a setting open, and nothing has changed it since."""
+        return name in self._defaulted and self._defaulted[name] == getattr(self, name)
+
+    def _in_reward_units(self, name: str, value: float) -> float:
+        """A caller gives a setting in the env's reward units, whereas its default is in the unit of the values."""
+        return value * self._scaler.unit if self._is_default(name) else value
+
+    def _setup_model(self) -> None:
+        self._resolve_defaults()
         self._history = History()
+        self._diagnostics: dict[str, float] = {}
         self._rng = np.random.default_rng(np.random.randint(2**32, size=4, dtype=np.uint32))
         # predict has a generator of its own, so that evaluating during training does not change the run.
         self._predict_rng = self._rng.spawn(1)[0]
@@ -163,7 +200,13 @@ class Algorithm(BaseAlgorithm):
         space = agent_space(self.observation_space)
         policy_kwargs = settings.copy_containers(self.policy_kwargs)  # SB3's policies write to it.
         is_stock = self.policy_class.__init__ in [kind.__init__ for kind in self.policy_aliases.values()]
-        if "features_extractor_class" not in policy_kwargs and is_stock:
+        if is_stock:
+            settings.refuse_unknown(
+                self.policy_class, policy_kwargs, settings.argument_names(self.policy_class), TypeError
+            )
+        if is_stock and policy_kwargs.get("net_arch") is None and self._defaulted.get("net_arch") is not None:
+            policy_kwargs["net_arch"] = list(self._defaulted["net_arch"])
+        if is_stock and "features_extractor_class" not in policy_kwargs:
             if isinstance(space, spaces.Dict):
                 policy_kwargs["features_extractor_class"] = MixedExtractor
             elif issubclass(self.policy_class, self.policy_aliases["CnnPolicy"]):
@@ -171,10 +214,16 @@ class Algorithm(BaseAlgorithm):
         return {"observation_space": space, "policy_kwargs": policy_kwargs}
 
     def _setup_lr_schedule(self) -> None:
-        self.lr_schedule = partial(value_at, "learning_rate", self.learning_rate)
+        given = partial(value_at, "learning_rate", self.learning_rate)
+        self.lr_schedule = self._default_learning_rate if self._is_default("learning_rate") else given
+
+    def _default_learning_rate(self, progress_remaining: float) -> float:
+        return self._defaulted["learning_rate"] * decay(self.num_timesteps, self.rate_halved_at)
 
     def _wire(self, compile: bool | str) -> None:
+        self._scaler = Scaler(self.policy, self._value_layers() if self.auto_scale else [], self.auto_scale)
         self._learner = self._build()
+        self._scaler.note_initial_weights()
         self._learner.choose_mode(compile, updates=np.inf, custom_code=self._custom_update())
         self._depends_on_mode = depends_on_mode(self.policy)
         self._wired_for = self._wiring()
@@ -250,12 +299,31 @@ class Algorithm(BaseAlgorithm):
         names = {*settings.argument_names(type(self)), *self.setting_rules} - {"n_envs"}
         state = RunState(self, names | {"policy_class", "observation_space", "action_space"})
         asked = {"algorithm": type(self), "total_timesteps": steps, "reset_num_timesteps": reset_num_timesteps}
+        if not self._history.calls:
+            env = self.env
+            self._adopt_earlier_defaults(lambda: self._history.followed_by(env, asked | state.settings())[0])
         calls = self._history.followed_by(self.env, asked | state.settings())
         checkpointer = Checkpointer(self.checkpoint_dir, state, calls, callback)
         with replaced(self, _checkpointer=checkpointer, _custom_logger=self._custom_logger):
             checkpointer.run(learn, steps, reset_num_timesteps)
         self._history.calls = calls
         return self
+
+    def _adopt_earlier_defaults(self, describe_call: Callable[[], Description]) -> None:
+        """Carry on a run that began under the defaults of format version 1, if that is what the folder holds."""
+        assert self.checkpoint_dir is not None
+        left_open = {name for name in self._defaulted if name != "net_arch" and self._is_default(name)}
+        found = earlier_defaults(self.checkpoint_dir, type(self), left_open)
+        if found is None:
+            return
+        adopted, first_call = found
+        with replaced(self, **adopted):
+            is_same_run = not any(differences(first_call, describe_call()))
+        if is_same_run:
+            vars(self).update(adopted)
+            vars(self).pop("replay_buffer", None)
+            with replaced(self, _history=self._history):
+                self._setup_model()
 
     def _learn(self, steps: Any, reset: bool, **options: Any) -> None:
         self._follow_changes()
@@ -330,9 +398,32 @@ class Algorithm(BaseAlgorithm):
             self._reset_if_due()
 
     def _begin_training(self) -> None:
-        self._follow_changes()
         self._set_training_mode(True)
         self._update_learning_rate(self._learner.optimizers)
+
+    def _fit_values(self, rewards: Rewards, starts_at_mean: bool) -> None:
+        factor = self._scaler.fit_values(rewards, self.gamma, starts_at_mean)
+        if factor != 1:
+            self._on_values_rescaled(factor)
+
+    def _on_values_rescaled(self, factor: float) -> None:
+        """The networks' values are now ``factor`` times as far apart."""
+
+    def _report(self, figures: dict[str, float]) -> None:
+        if (clipped := self._learner.descents[0].take_clip_share()) is not None:
+            figures["gradient_clip_share"] = clipped
+        if self.auto_scale:
+            figures["value_unit"] = self._scaler.unit
+        self._diagnostics |= figures
+        self._record_diagnostics()
+
+    def _record_diagnostics(self) -> None:
+        for name, value in self._diagnostics.items():
+            self.logger.record(f"diagnostics/{name}", value)
+
+    def dump_logs(self, *arguments: Any, **options: Any) -> None:
+        self._record_diagnostics()
+        super().dump_logs(*arguments, **options)
 
     def _end_training(self) -> None:
         record = self.logger.record
@@ -435,8 +526,12 @@ class Algorithm(BaseAlgorithm):
                 models.print_systems(file)
             data = models.read_data(file, cls, trusted, custom_objects) | {"checkpoint_dir": None}
             settings.refuse_unknown(cls, kwargs, [*settings.argument_names(cls), *data])
+            defaults.forget(data, {*kwargs, *(custom_objects or ())})
             if env is not None:
+                saved_n_envs = data["n_envs"]
                 loading.attach_env(cls, data, env, force_reset)
+                if data["n_envs"] != saved_n_envs:
+                    defaults.reopen(data, cls.following_n_envs)
             model = loading.build_model(file, cls, data, kwargs, device, trusted)
         model._history.note_weights(model.policy.parameters())
         model._torch_seed = torch.initial_seed()
@@ -463,6 +558,8 @@ class Algorithm(BaseAlgorithm):
             with archive.reading(tensors, ".zip", None) as file:
                 tensors = models.read_tensors(file)
         state_dicts = {name: state for name, state in tensors.items() if name != models.VARIABLES}
+        if "policy" in state_dicts:
+            state_dicts["policy"] = self._scaler.completed(state_dicts["policy"])
         super().set_parameters(state_dicts, exact_match)
         models.restore_variables(self, tensors)
         self._history.note_weights(self.policy.parameters())

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import PyTorchObs
@@ -9,6 +10,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
+from sb3_ext.scoped import global_random_state_kept
+
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Batch(NamedTuple):
@@ -57,6 +61,11 @@ class BatchSource:
         weights = torch.ones_like(dones)
         return Batch(samples.observations, samples.actions, rewards, samples.next_observations, discounts, weights)
 
+    def survey(self, size: int, newest_rows: int | None = None) -> Batch:
+        """A batch from all over the buffer, or from its newest rows where it can. No generator is advanced."""
+        with global_random_state_kept():
+            return self.sample(size)
+
     def feed_back(self, results: dict[str, Tensor]) -> None:
         """Take what an update found out about the latest batch."""
 
@@ -67,6 +76,17 @@ class CompactSource(BatchSource):
     def sample(self, batch_size: int) -> Batch:
         samples = self.buffer.sample(batch_size, env=self.normalizer)
         self._indices = samples.indices
+        return self._as_batch(samples)
+
+    def survey(self, size: int, newest_rows: int | None = None) -> Batch:
+        buffer = self.buffer
+        count = (newest_rows or buffer.size()) * buffer.n_envs
+        # Steps of the golden ratio spread evenly, without keeping time with any episode length.
+        ages = np.arange(count) if count <= size else (np.arange(size) * GOLDEN_RATIO % 1 * count).astype(np.int64)
+        indices = (buffer.pos * buffer.n_envs - 1 - ages) % buffer.rewards.size
+        return self._as_batch(buffer.transitions(indices, self.normalizer))
+
+    def _as_batch(self, samples: Any) -> Batch:
         discounts = samples.discounts.ravel()
         discounts = discounts.addcmul(discounts, samples.dones.ravel(), value=-1)
         rewards, weights = samples.rewards.ravel(), samples.weights.ravel()

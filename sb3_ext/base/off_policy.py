@@ -6,26 +6,36 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import PyTorchObs, RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 from torch import Tensor
 
+from sb3_ext.arrays import as_array
 from sb3_ext.base import memory, settings
 from sb3_ext.base.algorithm import Algorithm
-from sb3_ext.base.batches import Batch, BatchSource, RewardNormalizer, source_for, sums_rewards
+from sb3_ext.base.batches import Batch, BatchSource, CompactSource, RewardNormalizer, source_for, sums_rewards
+from sb3_ext.base.diagnostics import action_spread, watching_units
+from sb3_ext.base.reviews import ReplayClock, Rewards
+from sb3_ext.base.schedules import MIN_TEMPERATURE, value_at
 from sb3_ext.base.settings import Count, Rule
 from sb3_ext.base.spaces import agent_space, has_own_sampling
 from sb3_ext.base.stepper import stores_raw_observations
 from sb3_ext.files import archive, buffers
 from sb3_ext.files.archive import File
+from sb3_ext.functional import td_target
 from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
 from sb3_ext.replay.priorities import PRIORITY_MODES
+from sb3_ext.scoped import replaced
+
+SURVEY_ROWS = 1024
+DIAGNOSED_ROWS = 64
 
 
 class OffPolicy(Algorithm, OffPolicyAlgorithm):
@@ -51,7 +61,11 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         "priority_epsilon": settings.NON_NEGATIVE,
     }
     buffer_settings = ("prioritized", "priority_mode", "priority_alpha", "priority_epsilon")
-    rebuilt: ClassVar[tuple[str, ...]] = ("_next_memory_check", "batch_norm_stats", "batch_norm_stats_target")
+    rebuilt: ClassVar[tuple[str, ...]] = (
+        *("_next_memory_check", "batch_norm_stats", "batch_norm_stats_target"),
+        "_replay_clock",
+    )
+    following_n_envs = ("train_freq", "gradient_steps")
     default_log_interval = 4
 
     replay_buffer: ReplayBuffer
@@ -62,6 +76,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
     # Steps and episodes since the last update, kept here so that a checkpoint can fall between them.
     _collected = (0, 0)
     _next_memory_check = 0
+    _awaits_rewards = _has_first_reward = False
 
     @abstractmethod
     def _explore(self, warming_up: bool, action_noise: ActionNoise | None) -> tuple[np.ndarray, np.ndarray]:
@@ -70,6 +85,10 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
     @abstractmethod
     def _learn_from(self, batch: Batch, source: BatchSource) -> dict[str, Tensor]:
         """Call the learner once, and return its results."""
+
+    @abstractmethod
+    def _q_values(self, observations: PyTorchObs, actions: Tensor | None) -> Tensor:
+        """``[batch]``, for the stored ``actions``, or without them for the policy's own."""
 
     def collect_rollouts(
         self,
@@ -117,14 +136,45 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Take ``gradient_steps`` updates on batches from the replay buffer."""
-        self._begin_training()
+        self._follow_changes()
         source = self._batch_source()
+        if new_rows := self._replay_clock.take_new_rows(source.buffer, self.num_timesteps, self._has_first_reward):
+            self._review(source, new_rows)
+        self._begin_training()
         for _ in range(gradient_steps):
             source.feed_back(self._learn_from(source.sample(batch_size or self.batch_size), source))
             self._n_updates += 1
         if self.prioritized:
             self.logger.record("train/priority_beta", source.buffer.beta)
         self._end_training()
+
+    def _review(self, source: BatchSource, new_rows: int) -> None:
+        """Fit the scales to the replay, and log how learning is going."""
+        self._set_training_mode(False)
+        scaler, rewards = self._scaler, Rewards.of_replay(source.buffer, source.normalizer).without_lone_outlier()
+        if self._n_updates == 0:
+            scaler.respect_given_weights()
+        if scaler.scales_observations:
+            scaler.fit_observations(source.survey(SURVEY_ROWS, new_rows).observations, new_rows * self.n_envs)
+        self._fit_values(rewards, starts_at_mean=False)
+        self._awaits_rewards = scaler.awaits_rewards or not rewards.values.any()
+        self._has_first_reward = False
+        with torch.no_grad():
+            self._report(self._review_networks(source, new_rows, rewards))
+
+    def _review_networks(self, source: BatchSource, new_rows: int, rewards: Rewards) -> dict[str, float]:
+        """Returns the diagnostics."""
+        # Windows long enough that little of their return is itself a prediction.
+        has_windows = isinstance(source, CompactSource)
+        with replaced(source.buffer, **{"n_steps": min(int(3 / (1.001 - self.gamma)), 300)} if has_windows else {}):
+            batch = source.survey(DIAGNOSED_ROWS, new_rows)
+        figures = {"action_spread": action_spread(as_array(batch.actions.flatten(1)), self.action_space)}
+        with watching_units(self.policy, figures):
+            figures["predicted_q"] = self._q_values(batch.observations, batch.actions).mean().item()
+            following = self._q_values(batch.next_observations, None)
+        if has_windows:
+            figures["realised_return"] = td_target(batch.rewards, batch.discounts, following).mean().item()
+        return figures
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -156,6 +206,8 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         if isinstance(observations, dict):  # SB3's Dict buffers reshape the entries of the dicts that they are given.
             observations, next_observations = dict(observations), dict(next_observations)
         replay_buffer.add(observations, next_observations, buffer_action, reward, dones, infos)
+        if self._awaits_rewards and reward.any():
+            self._has_first_reward = True
         self._last_obs = new_obs
         self._last_original_obs = raw
 
@@ -180,6 +232,15 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         super()._check_settings()
         if self.train_freq.unit is TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise ValueError(f"train_freq can count episodes only with one env, not with {self.n_envs}.")
+
+    def _temperature(self) -> float:
+        """The present value of an ``ent_coef`` that is a number or a schedule, in the env's reward units."""
+        value = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)  # type: ignore[attr-defined]
+        return max(self._in_reward_units("ent_coef", value), MIN_TEMPERATURE * self._scaler.unit)
+
+    def _defaults(self) -> dict[str, Any]:
+        # Below β = 1, rare large rewards count for more than their share. The floor bounds the importance weights.
+        return {"priority_beta": 1.0, "priority_epsilon": 0.01 if self.auto_scale else 1e-6}
 
     def _apply_changes(self, changed: set[str]) -> None:
         super()._apply_changes(changed)
@@ -228,6 +289,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
     def _ensure_buffer(self) -> None:
         if vars(self).get("replay_buffer") is None:
             self.replay_buffer = self._make_buffer()
+            self._replay_clock = ReplayClock()
         if isinstance(self.replay_buffer, CompactReplayBuffer):
             self.replay_buffer.rng = self._rng
 
@@ -240,6 +302,8 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
                 f"replay_buffer_class={kind.__name__} does not go with prioritized={self.prioritized}. "
                 f"Pass prioritized={not self.prioritized}."
             )
+        if self._is_default("n_steps") and not sums_rewards(kind):
+            self.n_steps = self._defaulted["n_steps"] = 1
         if self.n_steps > 1 and not sums_rewards(kind):
             raise ValueError(f"n_steps={self.n_steps} would be ignored by replay_buffer_class={kind.__name__}.")
         derived: dict[str, Any] = {"n_steps": self.n_steps, "gamma": self.gamma} if sums_rewards(kind) else {}
@@ -276,13 +340,17 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         self._on_buffer_replaced(truncate_last_traj)
 
     def _on_buffer_replaced(self, truncate_last_traj: bool) -> None:
+        self._replay_clock = ReplayClock()
         if truncate_last_traj and isinstance(self.replay_buffer, HerReplayBuffer):
             self.replay_buffer.truncate_last_trajectory()
 
     def _write_experience(self, file: zipfile.ZipFile) -> None:
         buffers.write_buffer(file, self.replay_buffer, only_plain=True)
+        archive.write_entries(file, "reviews", self._replay_clock.state(self.replay_buffer))
 
     def _read_experience(self, file: zipfile.ZipFile) -> None:
         self._ensure_buffer()
         buffers.read_buffer(file, self.replay_buffer, trusted=False)
         self._on_buffer_replaced(truncate_last_traj=True)
+        if "reviews" in file.namelist():
+            self._replay_clock.restore(archive.read_entries(file, "reviews"), self.replay_buffer)

@@ -14,7 +14,8 @@ from torch import Tensor
 from sb3_ext.arrays import as_array, as_tensors
 from sb3_ext.base import settings
 from sb3_ext.base.algorithm import Algorithm
-from sb3_ext.base.rollout import Rollout
+from sb3_ext.base.reviews import RecentSteps
+from sb3_ext.base.rollout import Rollout, merge_steps_and_envs
 from sb3_ext.base.settings import Rule
 from sb3_ext.checkpoints.callback_state import each_callback
 from sb3_ext.engine.layers import through_hooks
@@ -33,7 +34,8 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
         "vf_coef": settings.NON_NEGATIVE,
         "rollout_buffer_kwargs": settings.mapping,
     }
-    rebuilt: ClassVar[tuple[str, ...]] = ("rollout",)
+    rebuilt: ClassVar[tuple[str, ...]] = ("rollout", "_recent")
+    following_n_envs = ("n_steps",)
     default_log_interval = 1
     reads_terminal_observations = False
 
@@ -56,6 +58,10 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
         :return: the values of ``_last_obs``, if they were needed
         """
 
+    @abstractmethod
+    def _diagnose(self) -> dict[str, float]:
+        """From the finished rollout."""
+
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
@@ -64,6 +70,8 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
             raise ValueError("collect_rollouts fills the model's own rollout_buffer, and takes no other.")
         if self.rollout.is_closed or self.rollout.buffer is not rollout_buffer:
             self._start_rollout()
+        if not len(self.rollout):
+            self._fit_observations()  # Only here, so that an update starts from the policy that collected its data.
         self._begin_rollout(env)
         # Values cost far less in one batch at the end, so each step has them only if a user's code may look.
         is_watched = has_hooks(self.policy) or any(map(_is_custom, each_callback(callback)))
@@ -95,10 +103,31 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
         n_steps = len(self.rollout)
         self.rollout.close()
         self._follow_changes()
-        values = self._finish_rollout(is_watched)
+        is_reviewed = self._review()
+        values = self._finish_rollout(is_watched or is_reviewed)
+        if is_reviewed:
+            self._report(self._diagnose())
         callback.update_locals(locals())
         callback.on_rollout_end()
         return True
+
+    def _review(self) -> bool:
+        """Take note of the closed rollout, and fit the scales if that is due. Returns whether it was."""
+        recent, scaler = self._recent, self._scaler
+        observations = merge_steps_and_envs(self.rollout_buffer.observations) if scaler.scales_observations else None
+        recent.add(self.rollout.rewards(), observations)
+        if not (recent.is_due() or (scaler.awaits_rewards and self.rollout_buffer.rewards.any())):
+            return False
+        if self._n_updates == 0:
+            scaler.respect_given_weights()
+        self._fit_values(recent.review().without_lone_outlier(), starts_at_mean=True)
+        if scaler.awaits_observations:
+            self._fit_observations()
+        return True
+
+    def _fit_observations(self) -> None:
+        if (reviewed := self._recent.take_observations()) is not None:
+            self._scaler.fit_observations(*reviewed)
 
     def _apply_changes(self, changed: set[str]) -> None:
         super()._apply_changes(changed)
@@ -113,6 +142,7 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        self._recent = RecentSteps()
         self._start_rollout()
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
@@ -125,10 +155,13 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
 
     def _write_experience(self, file: zipfile.ZipFile) -> None:
         archive.write_entries(file, "rollout", self.rollout.state())
+        archive.write_entries(file, "reviews", self._recent.state())
 
     def _read_experience(self, file: zipfile.ZipFile) -> None:
         self._start_rollout()
         self.rollout.restore(archive.read_entries(file, "rollout"))
+        if "reviews" in file.namelist():
+            self._recent.restore(archive.read_entries(file, "reviews"))
 
 
 def _is_custom(callback: BaseCallback) -> bool:

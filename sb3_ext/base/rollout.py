@@ -8,6 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 
 from sb3_ext.arrays import map_arrays, select
+from sb3_ext.base.reviews import Rewards
 from sb3_ext.base.stepper import last_observations
 
 COLUMNS = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs", "returns", "advantages")
@@ -94,6 +95,14 @@ class Rollout:
         if len(self) != self.buffer.buffer_size:
             self._resize(len(self))
         self.buffer.full = self.is_closed = True
+
+    def rewards(self) -> Rewards:
+        """Of a closed rollout, as the env paid them."""
+        ended = np.array(self.dones)
+        terminated = ended.copy()
+        for cutoff in self.cutoffs:
+            terminated[cutoff.step, cutoff.env] = False
+        return Rewards(self.buffer.rewards.astype(float), ended, terminated)
 
     def unflatten(self) -> None:
         """Undo what SB3's ``get`` does to the buffer, since a callback may have called it."""

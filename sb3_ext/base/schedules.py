@@ -1,13 +1,13 @@
 """Settings that may follow a schedule."""
 
 import math
-from typing import Any
 
 from stable_baselines3.common.type_aliases import Schedule
 
-# A schedule may end at zero, where Q / α is undefined.
+# A schedule may end at zero, where Q / α is undefined. Both are in the unit of the values.
 MIN_TEMPERATURE = 1e-6
 MAX_TEMPERATURE = 1e6
+LEAST_DECAY = 0.05
 
 
 def value_at(name: str, setting: float | Schedule, progress_remaining: float) -> float:
@@ -18,5 +18,6 @@ def value_at(name: str, setting: float | Schedule, progress_remaining: float) ->
     return value
 
 
-def temperature_at(setting: Any, progress_remaining: float) -> float:
-    return max(value_at("ent_coef", setting, progress_remaining), MIN_TEMPERATURE)
+def decay(steps: int, halved_at: int) -> float:
+    """The factor on a default learning rate. It depends on the steps so far, and not on how many are to come."""
+    return max(1 / (1 + steps / halved_at), LEAST_DECAY)

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from numbers import Integral, Real
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
@@ -18,6 +18,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from torch import nn
 
 Rule = Callable[[Any], Any]
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
 MAX_WIDTH = 2**16
 
 
@@ -224,11 +225,23 @@ def argument_names(algorithm: type) -> tuple[str, ...]:
     return tuple(names)
 
 
-def refuse_unknown(algorithm: type, names: Iterable[str], known: Iterable[str]) -> None:
+def refuse_unknown(algorithm: type, names: Iterable[str], known: Iterable[str], error: type = ValueError) -> None:
     known = sorted({*known} - {"policy", "_init_setup_model"})
     for name in set(names).difference(known):
         hint = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, known, n=1))
-        raise ValueError(f"{algorithm.__name__} has no setting {name!r}.{hint}")
+        raise error(f"{algorithm.__name__} has no setting {name!r}.{hint}")
+
+
+def suggesting_names(constructor: Constructor) -> Constructor:
+    """Have a constructor answer a misspelt keyword with the nearest real one."""
+    known = list(inspect.signature(constructor).parameters)[1:]
+
+    @wraps(constructor)
+    def construct(self: Any, *arguments: Any, **keywords: Any) -> None:
+        refuse_unknown(type(self), keywords.keys() - known, known, TypeError)
+        constructor(self, *arguments, **keywords)
+
+    return cast(Constructor, construct)
 
 
 def refuse_overrides(given: object, base: type, methods: tuple[str, ...]) -> None:

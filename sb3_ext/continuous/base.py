@@ -9,14 +9,18 @@ from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.common.type_aliases import PyTorchObs
-from torch import Tensor
+from torch import Tensor, nn
 
 from sb3_ext.arrays import as_array, as_tensors
 from sb3_ext.base.batches import Batch
+from sb3_ext.base.defaults import sees_screens, update_rhythm
 from sb3_ext.base.off_policy import OffPolicy
 from sb3_ext.base.spaces import as_env_actions
 from sb3_ext.engine import Descent, TargetNetwork
 from sb3_ext.functional import td_target, weighted_mean
+
+# In the unit of the values, only a freak reward gives more. It would stall Adam for thousands of steps.
+MAX_CRITIC_GRADIENT = 100.0
 
 
 def critic_weights(critic: ContinuousCritic) -> list[Tensor]:
@@ -42,6 +46,8 @@ class ContinuousControl(OffPolicy):
         "_actor_descent",
     )
 
+    rate_halved_at = 10_000
+
     action_space: spaces.Box
     critic: ContinuousCritic
     critic_target: ContinuousCritic
@@ -54,6 +60,21 @@ class ContinuousControl(OffPolicy):
     @property
     def _action_size(self) -> int:
         return self.action_space.low.size
+
+    def _defaults(self) -> dict[str, Any]:
+        shared = super()._defaults() | {"learning_starts": 500, "tau": 0.02, "n_steps": 3}
+        if sees_screens(self):
+            return shared | update_rhythm(self, 2) | {"learning_rate": 3e-4, "batch_size": 64}
+        return shared | update_rhythm(self, 2) | {"learning_rate": 3e-3, "batch_size": 128, "net_arch": [128, 128]}
+
+    def _value_layers(self) -> list[nn.Module]:
+        critics: Any = self.policy.critic, self.policy.critic_target
+        return [network[-1] for critic in critics for network in critic.q_networks]
+
+    def _q_values(self, observations: PyTorchObs, actions: Tensor | None) -> Tensor:
+        if actions is None:
+            actions = self._scaled_actions(observations, np.random.default_rng(0))
+        return smallest(self.critic(observations, actions.float()))
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -95,7 +116,8 @@ class ContinuousControl(OffPolicy):
         """One step on ``scale`` · Σ_critics mean(w δ²). The priority is the critics' mean |δ|."""
         targets = td_target(batch.rewards, batch.discounts, next_values)
         errors = torch.cat(self.critic(batch.observations, batch.actions.float()), 1) - targets.unsqueeze(1)
+        errors = self._scaler.in_unit(errors)
         loss = scale * weighted_mean(errors.square().sum(1), batch.weights)
-        self._critic_descent.minimize(loss)
+        self._critic_descent.minimize(loss, MAX_CRITIC_GRADIENT if self.auto_scale else None)
         priorities = {"priorities": errors.detach().abs().mean(1)} if self.prioritized else {}
         return {"critic_loss": loss.detach(), **priorities}

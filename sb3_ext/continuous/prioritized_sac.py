@@ -1,5 +1,6 @@
 """SB3's SAC on prioritized replay."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from sb3_ext.base import settings
 from sb3_ext.base.batches import Batch, BatchSource
-from sb3_ext.base.settings import Either, Rule, refuse_overrides
+from sb3_ext.base.settings import PRESET, Default, Either, Rule, refuse_overrides, suggesting_names
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.continuous.base import ContinuousControl, smallest
 from sb3_ext.engine import Descent, Learner, frozen
@@ -40,24 +41,25 @@ class PrioritizedSAC(ContinuousControl, SAC):
     }
     rebuilt: ClassVar[tuple[str, ...]] = ("_temperature_descent", "_array_layers")
 
+    @suggesting_names
     def __init__(
         self,
         policy: str | type[SACPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 3e-4,
+        learning_rate: float | Schedule | Default = PRESET,
         buffer_size: int = 1_000_000,
-        learning_starts: int = 100,
-        batch_size: int = 256,
-        tau: float = 0.005,
+        learning_starts: int | Default = PRESET,
+        batch_size: int | Default = PRESET,
+        tau: float | Default = PRESET,
         gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = 1,
-        gradient_steps: int = 1,
+        train_freq: int | tuple[int, str] | Default = PRESET,
+        gradient_steps: int | Default = PRESET,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
-        n_steps: int = 1,
-        ent_coef: str | float = "auto",
+        n_steps: int | Default = PRESET,
+        ent_coef: str | float | Default = PRESET,
         target_update_interval: int = 1,
         target_entropy: str | float = "auto",
         use_sde: bool = False,
@@ -74,9 +76,10 @@ class PrioritizedSAC(ContinuousControl, SAC):
         prioritized: bool = True,
         priority_mode: str = "proportional",
         priority_alpha: float = 0.6,
-        priority_beta: float = 0.4,
+        priority_beta: float | Default = PRESET,
         priority_final_beta: float = 1.0,
-        priority_epsilon: float = 1e-6,
+        priority_epsilon: float | Default = PRESET,
+        auto_scale: bool = True,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
         checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
@@ -98,6 +101,13 @@ class PrioritizedSAC(ContinuousControl, SAC):
     def ent_coef_tensor(self, value: Tensor) -> None:
         if value != self.ent_coef_tensor:
             self.ent_coef = float(value)
+
+    def _defaults(self) -> dict[str, Any]:
+        return super()._defaults() | {"ent_coef": "auto_0.01" if self.auto_scale else "auto"}
+
+    def _on_values_rescaled(self, factor: float) -> None:
+        if self.log_ent_coef is not None and (self._is_default("ent_coef") or self.ent_coef == "auto"):
+            self.log_ent_coef.detach().add_(math.log(factor))
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -144,7 +154,7 @@ class PrioritizedSAC(ContinuousControl, SAC):
 
         with frozen(self._critic_weights):
             actor_loss = (ent_coef * log_prob - smallest(self.critic(batch.observations, actions))).mean()
-        self._actor_descent.minimize(actor_loss)
+        self._actor_descent.minimize(self._scaler.in_unit(actor_loss))
         if tau is not None:
             self._critic_target.follow(tau)
         return results | {"actor_loss": actor_loss.detach()}

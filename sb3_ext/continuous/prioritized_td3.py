@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sb3_ext.base import settings
 from sb3_ext.base.batches import Batch, BatchSource
-from sb3_ext.base.settings import Rule
+from sb3_ext.base.settings import PRESET, Default, Rule, suggesting_names
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.continuous.base import ContinuousControl, smallest
 from sb3_ext.engine import Descent, Learner, TargetNetwork, frozen
@@ -24,10 +24,14 @@ class PrioritizedTD3(ContinuousControl, TD3):
     """SB3's ``TD3``, with its arguments and policies, whose critics learn from importance-weighted, prioritized replay.
 
     For DDPG, pass ``policy_delay=1, target_noise_clip=0, policy_kwargs={"n_critics": 1}``. The keyword-only arguments
-    mean what they do in ``ModularDQN``.
+    mean what they do in ``ModularDQN``, except:
+
+    :param exploration_noise: the standard deviation of the noise on actions in [-1, 1] while collecting; 0.2, or 0 if
+        there is an ``action_noise``
     """
 
     setting_rules: ClassVar[dict[str, Rule]] = ContinuousControl.setting_rules | {
+        "exploration_noise": settings.NON_NEGATIVE,
         "policy_delay": settings.Count(),
         "target_policy_noise": settings.NON_NEGATIVE,
         "target_noise_clip": settings.Number(0, ends="[]"),
@@ -37,23 +41,26 @@ class PrioritizedTD3(ContinuousControl, TD3):
         *("critic_batch_norm_stats", "critic_batch_norm_stats_target"),
     )
 
+    exploration_noise: float
+
+    @suggesting_names
     def __init__(
         self,
         policy: str | type[TD3Policy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule | Default = PRESET,
         buffer_size: int = 1_000_000,
-        learning_starts: int = 100,
-        batch_size: int = 256,
-        tau: float = 0.005,
+        learning_starts: int | Default = PRESET,
+        batch_size: int | Default = PRESET,
+        tau: float | Default = PRESET,
         gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = 1,
-        gradient_steps: int = 1,
+        train_freq: int | tuple[int, str] | Default = PRESET,
+        gradient_steps: int | Default = PRESET,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
-        n_steps: int = 1,
+        n_steps: int | Default = PRESET,
         policy_delay: int = 2,
         target_policy_noise: float = 0.2,
         target_noise_clip: float = 0.5,
@@ -65,12 +72,14 @@ class PrioritizedTD3(ContinuousControl, TD3):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        exploration_noise: float | Default = PRESET,
         prioritized: bool = True,
         priority_mode: str = "proportional",
         priority_alpha: float = 0.6,
-        priority_beta: float = 0.4,
+        priority_beta: float | Default = PRESET,
         priority_final_beta: float = 1.0,
-        priority_epsilon: float = 1e-6,
+        priority_epsilon: float | Default = PRESET,
+        auto_scale: bool = True,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
         checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
@@ -82,6 +91,15 @@ class PrioritizedTD3(ContinuousControl, TD3):
     @property
     def has_stochastic_policy(self) -> bool:
         return False
+
+    def _defaults(self) -> dict[str, Any]:
+        return super()._defaults() | {"exploration_noise": 0.2 if self.action_noise is None else 0.0}
+
+    def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
+        actions = self.actor(observations)
+        if not self.exploration_noise:
+            return actions
+        return (actions + self.exploration_noise * self._normal(*actions.shape)).clamp(-1, 1)
 
     def _build(self) -> Learner:
         self._build_critics()
@@ -101,7 +119,7 @@ class PrioritizedTD3(ContinuousControl, TD3):
         actions = self.actor(batch.observations)
         with frozen(self._critic_weights):
             actor_loss = -self.critic.q1_forward(batch.observations, actions).mean()  # type: ignore[arg-type]
-        self._actor_descent.minimize(actor_loss)
+        self._actor_descent.minimize(self._scaler.in_unit(actor_loss))
         self._critic_target.follow(tau)
         self._actor_target.follow(tau)
         return results | {"actor_loss": actor_loss.detach()}

@@ -14,8 +14,7 @@ from torch import Tensor
 from sb3_ext.arrays import as_tensors, batch_size_of
 from sb3_ext.base import settings
 from sb3_ext.base.batches import Batch, BatchSource
-from sb3_ext.base.schedules import temperature_at
-from sb3_ext.base.settings import Rule
+from sb3_ext.base.settings import PRESET, Default, Rule, suggesting_names
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.continuous.base import ContinuousControl
 from sb3_ext.continuous.soft_q_policies import ParticleCritic, SoftQCnnPolicy, SoftQMultiInputPolicy, SoftQPolicy
@@ -69,22 +68,23 @@ class SoftQLearning(ContinuousControl):
     n_value_samples: int
     target_update_interval: int
 
+    @suggesting_names
     def __init__(
         self,
         policy: str | type[SoftQPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule | Default = PRESET,
         buffer_size: int = 1_000_000,
-        learning_starts: int = 100,
-        batch_size: int = 64,
-        tau: float = 0.01,
+        learning_starts: int | Default = PRESET,
+        batch_size: int | Default = PRESET,
+        tau: float | Default = PRESET,
         gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = 1,
-        gradient_steps: int = 1,
+        train_freq: int | tuple[int, str] | Default = PRESET,
+        gradient_steps: int | Default = PRESET,
         *,
-        ent_coef: float | Schedule = 0.1,
-        n_particles: int = 16,
-        n_value_samples: int = 16,
+        ent_coef: float | Schedule | Default = PRESET,
+        n_particles: int | Default = PRESET,
+        n_value_samples: int | Default = PRESET,
         target_update_interval: int = 1,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
@@ -93,9 +93,10 @@ class SoftQLearning(ContinuousControl):
         prioritized: bool = False,
         priority_mode: str = "proportional",
         priority_alpha: float = 0.6,
-        priority_beta: float = 0.4,
+        priority_beta: float | Default = PRESET,
         priority_final_beta: float = 1.0,
-        priority_epsilon: float = 1e-6,
+        priority_epsilon: float | Default = PRESET,
+        auto_scale: bool = True,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
         checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
@@ -118,7 +119,12 @@ class SoftQLearning(ContinuousControl):
     @property
     def temperature(self) -> float:
         """The present α."""
-        return temperature_at(self.ent_coef, self._current_progress_remaining)
+        return self._temperature()
+
+    def _defaults(self) -> dict[str, Any]:
+        count = 8 if self._action_size <= 2 else 16
+        own = {"ent_coef": 0.003 if self.auto_scale else 0.1, "n_particles": count, "n_value_samples": count}
+        return super()._defaults() | own | {"batch_size": 64, "tau": 0.05}
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -9,31 +9,36 @@ from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.dqn.policies import DQNPolicy
-from torch import Tensor
+from stable_baselines3.her import HerReplayBuffer
+from torch import Tensor, nn
 
 from sb3_ext.arrays import as_tensors, batch_size_of
 from sb3_ext.base.batches import Batch, BatchSource, CompactSource
+from sb3_ext.base.defaults import convolves, sees_screens, update_rhythm
 from sb3_ext.base.off_policy import OffPolicy
-from sb3_ext.base.schedules import temperature_at
-from sb3_ext.base.settings import PRESET, Default, Rule, refuse_overrides
+from sb3_ext.base.reviews import Rewards
+from sb3_ext.base.settings import PRESET, Default, Rule, refuse_overrides, suggesting_names
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.dqn import options
 from sb3_ext.dqn.backups import Backup, DoubleBackup, MunchausenBackup, SoftBackup, SoftTerms
 from sb3_ext.dqn.exploration import Explorer
-from sb3_ext.dqn.heads import Head
+from sb3_ext.dqn.heads import Bootstrap, Head, QuantileHead, ScalarHead
 from sb3_ext.dqn.networks import Architecture, ModularQNetwork
 from sb3_ext.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_ext.dqn.support import Range, SupportFitter
+from sb3_ext.dqn.support import Range, SupportFitter, clipped_masses, examine, with_relabelled
 from sb3_ext.dqn.update import DQNUpdate, Draw, TemperatureTuner
 from sb3_ext.engine import Descent, Learner, TargetNetwork
+from sb3_ext.functional import greedy_policy, select_actions
 
+SUPPORT_ROWS = 128
 # target_entropy="auto", as a share of the uniform policy's entropy.
 AUTO_ENTROPY_SHARE = 0.3
-# Fast at first, then slow enough for the small gaps between actions to show through the noise of the updates.
-DEFAULT_LEARNING_RATE = LinearSchedule(2e-3, 5e-5, end_fraction=0.9)
+# Unless exploration_fraction is given, ε falls over so many env steps.
+EXPLORATION_STEPS = 10_000
+SCREEN_EXPLORATION_STEPS = 50_000
 
 
 class ModularDQN(OffPolicy, DQN):
@@ -42,8 +47,9 @@ class ModularDQN(OffPolicy, DQN):
     The positional arguments are those of SB3's ``DQN``. An argument left at ``PRESET`` takes the class's own value.
 
     :param n_steps: how many rewards a return sums before it bootstraps
-    :param exploration_initial_eps: 1, or 0 where noise or a Boltzmann policy explores
-    :param exploration_final_eps: 0.05, or 0 likewise
+    :param exploration_fraction: the share of ``learn`` over which ε falls; by default it takes 10,000 steps
+    :param exploration_final_eps: 0.05, or 0 where noise or a Boltzmann policy explores
+    :param loss: "mse" learns the mean return, and with quantiles the exact ones. "huber" is the loss of SB3's DQN.
     :param double: the online network picks the next action and the target network values it
     :param dueling: split Q into V and advantages, centred by their "max" or their "mean"
     :param noisy: explore with learned noise in the last layer, and in every layer after a learned extractor
@@ -65,6 +71,7 @@ class ModularDQN(OffPolicy, DQN):
     :param munchausen: add the scaled log-policy to the reward; ``ent_coef`` then defaults to 0.03
     :param munchausen_scale: m
     :param munchausen_clip: l₀
+    :param auto_scale: learn the scales of observations and values, so that their units do not matter
     :param compile: compile the update: True, False, or "auto" when the run is long enough to repay it
     :param checkpoint_dir: where to keep checkpoints, and to resume from
     :param checkpoint_interval: env steps between checkpoints
@@ -77,9 +84,12 @@ class ModularDQN(OffPolicy, DQN):
         "MultiInputPolicy": MultiInputPolicy,
     }
     setting_rules: ClassVar[dict[str, Rule]] = options.RULES
-    fixed_settings = ("policy_kwargs", "dueling", "noisy", "distribution", "n_atoms", "n_quantiles")
+    fixed_settings = (*OffPolicy.fixed_settings, "dueling", "noisy", "distribution", "n_atoms", "n_quantiles")
+    rate_halved_at = 10_000
     rebuilt: ClassVar[tuple[str, ...]] = (
         "exploration_schedule",
+        "_default_exploration",
+        "_exploration_steps",
         "_explorer",
         "_support_fitter",
         "_target",
@@ -93,6 +103,7 @@ class ModularDQN(OffPolicy, DQN):
     policy: MlpPolicy
     q_net: ModularQNetwork
     q_net_target: ModularQNetwork
+    loss: str
     double: bool
     noisy_sample_freq: int
     distribution: str | None
@@ -106,24 +117,25 @@ class ModularDQN(OffPolicy, DQN):
     munchausen_clip: float
     log_ent_coef: Tensor | None = None
 
+    @suggesting_names
     def __init__(
         self,
         policy: str | type[DQNPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = DEFAULT_LEARNING_RATE,
+        learning_rate: float | Schedule | Default = PRESET,
         buffer_size: int = 1_000_000,
         learning_starts: int = 1000,
-        batch_size: int = 64,
+        batch_size: int | Default = PRESET,
         tau: float = 1.0,
         gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = 2,
-        gradient_steps: int = 1,
+        train_freq: int | tuple[int, str] | Default = PRESET,
+        gradient_steps: int | Default = PRESET,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
         n_steps: int | Default = PRESET,
-        target_update_interval: int = 200,
-        exploration_fraction: float = 0.1,
+        target_update_interval: int | Default = PRESET,
+        exploration_fraction: float | Default = PRESET,
         exploration_initial_eps: float | Default = PRESET,
         exploration_final_eps: float | Default = PRESET,
         max_grad_norm: float = 10,
@@ -135,18 +147,19 @@ class ModularDQN(OffPolicy, DQN):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        loss: str = "mse",
         double: bool | Default = PRESET,
-        dueling: str | Default | None = PRESET,
+        dueling: str | bool | Default | None = PRESET,
         noisy: bool | Default = PRESET,
         noisy_sigma: float = 0.5,
         noisy_sample_freq: int = 50,
         prioritized: bool | Default = PRESET,
         priority_mode: str = "proportional",
         priority_alpha: float = 0.6,
-        priority_beta: float = 0.4,
+        priority_beta: float | Default = PRESET,
         priority_final_beta: float = 1.0,
-        priority_epsilon: float = 1e-6,
-        distribution: str | Default | None = PRESET,
+        priority_epsilon: float | Default = PRESET,
+        distribution: str | bool | Default | None = PRESET,
         n_atoms: int = 51,
         v_min: float | None = None,
         v_max: float | None = None,
@@ -155,12 +168,14 @@ class ModularDQN(OffPolicy, DQN):
         target_entropy: float | str = "auto",
         munchausen: bool | Default = PRESET,
         munchausen_scale: float = 0.9,
-        munchausen_clip: float = -1.0,
+        munchausen_clip: float | Default = PRESET,
+        auto_scale: bool = True,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
         checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
     ) -> None:
-        self._store(DQN, locals() | options.resolve(locals(), self.preset))
+        self._store(DQN, locals() | options.named_kinds(locals(), self.preset))
+        self._has_noisy_encoder = True
         for name, stock in DQN.policy_aliases.items():
             if self.policy_class is stock:
                 self.policy_class = self.policy_aliases[name]
@@ -176,7 +191,37 @@ class ModularDQN(OffPolicy, DQN):
         """The present α of a soft backup."""
         if self.log_ent_coef is not None:
             return math.exp(self.log_ent_coef.item())
-        return temperature_at(self.ent_coef, self._current_progress_remaining)
+        return self._temperature()
+
+    @property
+    def munchausen_floor(self) -> float:
+        """The present l₀, in the env's reward units."""
+        return self._in_reward_units("munchausen_clip", self.munchausen_clip)
+
+    def _defaults(self) -> dict[str, Any]:
+        shared = options.resolve(vars(self), self.preset) | update_rhythm(self, 4)
+        shared |= super()._defaults() | {"exploration_fraction": 0.1, "munchausen_clip": -1.0}
+        if sees_screens(self):
+            return shared | {"learning_rate": 5e-4, "batch_size": 32, "target_update_interval": 1000}
+        if convolves(self):
+            return shared | {"learning_rate": 1e-3, "batch_size": 64, "target_update_interval": 500}
+        return shared | {
+            "learning_rate": 2e-3,
+            "batch_size": 128,
+            "target_update_interval": 400,
+            "net_arch": [128, 128],
+        }
+
+    def _value_layers(self) -> list[nn.Module]:
+        networks = self.policy.q_net, self.policy.q_net_target
+        return [network.q_net[-1] for network in networks if network.head.outputs_are_values]
+
+    def _on_values_rescaled(self, factor: float) -> None:
+        if self.log_ent_coef is not None and (self._is_default("ent_coef") or self.ent_coef == "auto"):
+            self.log_ent_coef.detach().add_(math.log(factor))
+
+    def _set_up_loaded(self, changes: dict[str, Any]) -> None:
+        super()._set_up_loaded(options.named_kinds(changes, vars(self)))
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -189,12 +234,17 @@ class ModularDQN(OffPolicy, DQN):
             raise ValueError(f"{type(head).__name__} takes the place of distribution={self.distribution!r}. Pass None.")
         shape = {name: getattr(self, name) for name in options.ARCHITECTURE}
         for_sb3 = super()._settings_for_sb3()
-        for_sb3["policy_kwargs"]["architecture"] = Architecture(**shape, custom_head=head)
+        for_sb3["policy_kwargs"]["architecture"] = Architecture(
+            **shape, custom_head=head, noisy_encoder=self._has_noisy_encoder
+        )
         return for_sb3
 
     def _build(self) -> Learner:
         refuse_overrides(self.policy.q_net, ModularQNetwork, ("_predict", "forward", "extract_features"))
         self._create_aliases()
+        for head in (self.q_net.head, self.q_net_target.head):
+            if isinstance(head, ScalarHead | QuantileHead) and self._head() is None:
+                head.huber = self.loss == "huber"
         self._explorer = Explorer(self.q_net, self.action_space, self.device)
         self._target = TargetNetwork(self.q_net, self.q_net_target)
         self._support_fitter = SupportFitter(self.q_net.head, self.q_net_target.head, self.v_min, self.v_max)
@@ -208,12 +258,14 @@ class ModularDQN(OffPolicy, DQN):
         if self.log_ent_coef is not None:
             tuner = TemperatureTuner(self.log_ent_coef, Descent("temperature's", self, "ent_coef_optimizer"))
             descents.append(tuner.descent)
-        update = DQNUpdate(self.q_net, self.q_net_target, self._backup(), descents[0], tuner, self.prioritized)
+        update = DQNUpdate(
+            self.q_net, self.q_net_target, self._backup(), descents[0], tuner, self.prioritized, self._scaler.in_unit
+        )
         return Learner(update, self.policy, descents, [tuner.log_temperature] if tuner else [])
 
     def _wiring(self) -> tuple[Any, ...]:
         temperature_kind = self.ent_coef is None, isinstance(self.ent_coef, str)
-        backup = self.double, self.munchausen, self.munchausen_scale, self.munchausen_clip, temperature_kind
+        backup = self.double, self.munchausen, self.munchausen_scale, self.loss, temperature_kind
         return (*super()._wiring(), backup, self.v_min, self.v_max)
 
     def _head(self) -> Head | None:
@@ -222,7 +274,7 @@ class ModularDQN(OffPolicy, DQN):
 
     def _backup(self) -> Backup:
         if self.munchausen:
-            return MunchausenBackup(self.q_net, self.q_net_target, self.munchausen_scale, self.munchausen_clip)
+            return MunchausenBackup(self.q_net, self.q_net_target, self.munchausen_scale)
         kind = SoftBackup if self.ent_coef is not None else DoubleBackup if self.double else Backup
         return kind(self.q_net, self.q_net_target)
 
@@ -252,6 +304,16 @@ class ModularDQN(OffPolicy, DQN):
         if any(name.startswith("exploration_") for name in changed):
             rates = self.exploration_initial_eps, self.exploration_final_eps
             self.exploration_schedule = LinearSchedule(*rates, self.exploration_fraction)
+            self._note_default_exploration()
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._exploration_steps = SCREEN_EXPLORATION_STEPS if sees_screens(self) else EXPLORATION_STEPS
+        self._note_default_exploration()
+
+    def _note_default_exploration(self) -> None:
+        """It follows the absolute step, unless a script puts a schedule of its own in its place."""
+        self._default_exploration = self.exploration_schedule if self._is_default("exploration_fraction") else None
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         result = super()._setup_learn(*args, **kwargs)
@@ -259,9 +321,13 @@ class ModularDQN(OffPolicy, DQN):
         return result
 
     def _update_exploration_rate(self) -> None:
-        scheduled = self.exploration_fraction > 0
-        progress = self._current_progress_remaining
-        self.exploration_rate = self.exploration_schedule(progress) if scheduled else self.exploration_final_eps
+        if self.exploration_schedule is self._default_exploration:
+            done = self.num_timesteps / self._exploration_steps
+            self.exploration_rate = self.exploration_schedule(1 - done * self.exploration_fraction)
+        elif self.exploration_fraction > 0:
+            self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
+        else:
+            self.exploration_rate = self.exploration_final_eps
 
     def _on_step(self) -> None:
         self._n_calls += 1
@@ -270,19 +336,28 @@ class ModularDQN(OffPolicy, DQN):
         self._update_exploration_rate()
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
-    def _begin_training(self) -> None:
-        super()._begin_training()
-        if self.distribution == "categorical":
-            self._review_support()
+    def _q_values(self, observations: PyTorchObs, actions: Tensor | None) -> Tensor:
+        q_values = self.q_net(observations)
+        return q_values.amax(1) if actions is None else select_actions(q_values, actions.flatten().long())
 
-    def _review_support(self) -> None:
-        if rows := self._support_fitter.rows_to_review(self.replay_buffer, self.num_timesteps):
-            source = self._batch_source()
-            support = self._support_fitter.review(
-                source.buffer, rows, self.gamma, source.normalizer, self._step_bonus()
-            )
-            self.logger.record("train/v_min", support.low)
-            self.logger.record("train/v_max", support.high)
+    def _review_networks(self, source: BatchSource, new_rows: int, rewards: Rewards) -> dict[str, float]:
+        figures = self._review_support(source, rewards) if self.distribution == "categorical" else {}
+        return super()._review_networks(source, new_rows, rewards) | figures
+
+    def _review_support(self, source: BatchSource, rewards: Rewards) -> dict[str, float]:
+        fitter, batch = self._support_fitter, source.survey(SUPPORT_ROWS)
+        evidence = examine(rewards, self.gamma, self._step_bonus())
+        if isinstance(source.buffer, HerReplayBuffer):
+            evidence = with_relabelled(evidence, batch.rewards, self.gamma)
+        head: Any = self.q_net_target.head
+        outputs = self.q_net_target.outputs(batch.next_observations)
+        bootstrap = Bootstrap(batch.rewards, batch.discounts, greedy_policy(head.expectation(outputs)))
+        returns, masses = head.unprojected(outputs, bootstrap)
+        clipped = clipped_masses(returns, masses, fitter.support)
+        fitter.review(evidence, clipped, may_shrink=rewards.has_forgotten)
+        self.logger.record("train/v_min", fitter.support.low)
+        self.logger.record("train/v_max", fitter.support.high)
+        return {"support_clip_share": clipped.sum(0).mean().item()}
 
     def _step_bonus(self) -> Range:
         if self.ent_coef is None:
@@ -290,7 +365,7 @@ class ModularDQN(OffPolicy, DQN):
         most = self.temperature * math.log(self.action_space.n)
         if not self.munchausen:
             return Range(0, most)
-        return Range(self.munchausen_scale * self.munchausen_clip, (1 - self.munchausen_scale) * most)
+        return Range(self.munchausen_scale * self.munchausen_floor, (1 - self.munchausen_scale) * most)
 
     def _learn_from(self, batch: Batch, source: BatchSource) -> dict[str, Tensor]:
         soft = None if self.ent_coef is None else self._soft_terms(source)
@@ -303,10 +378,11 @@ class ModularDQN(OffPolicy, DQN):
         alpha = self.temperature if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
         if self.log_ent_coef is None:
             self.logger.record("train/ent_coef", alpha)
+        floor = self.munchausen_floor if self.munchausen else None
         if self.n_steps == 1:
-            return SoftTerms(alpha)
+            return SoftTerms(alpha, None, floor)
         assert isinstance(source, CompactSource)
-        return SoftTerms(alpha, source.passed_through())
+        return SoftTerms(alpha, source.passed_through(), floor)
 
     def _target_entropy(self) -> float:
         auto = AUTO_ENTROPY_SHARE * math.log(self.action_space.n)
@@ -321,10 +397,6 @@ class ModularDQN(OffPolicy, DQN):
         if self.distribution != "implicit":
             return Draw(noise)
         return Draw(noise, as_tensors(self._rng.random((batch_size, self.n_quantiles), np.float32), self.device))
-
-    def _on_buffer_replaced(self, truncate_last_traj: bool) -> None:
-        super()._on_buffer_replaced(truncate_last_traj)
-        self._support_fitter.start_over()
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         if self.log_ent_coef is None:

@@ -19,6 +19,8 @@ class SoftTerms(NamedTuple):
     temperature: Scalar
     # The states strictly inside each n-step window, and their discounts ``[batch, n − 1]``. None when n is 1.
     passed_through: tuple[PyTorchObs, Tensor] | None = None
+    # Munchausen's l₀.
+    floor: Scalar | None = None
 
 
 class Backup:
@@ -47,32 +49,36 @@ class SoftBackup(Backup):
 
     def __call__(self, batch: Batch, next_q: Tensor, soft: SoftTerms | None) -> Bootstrap:
         assert soft is not None
-        rewards = self.rewards(batch, soft.temperature)
+        rewards = self.rewards(batch, soft)
         if soft.passed_through is not None:
             states, discounts = soft.passed_through
             log_policy = boltzmann_log_policy(self.target(states), soft.temperature)
-            earned = (log_policy.exp() * self.bonus_on_the_way(log_policy, soft.temperature)).sum(1)
+            earned = (log_policy.exp() * self.bonus_on_the_way(log_policy, soft)).sum(1)
             rewards = rewards + (discounts * earned.view_as(discounts)).sum(1)
         log_policy = boltzmann_log_policy(next_q, soft.temperature)
         return Bootstrap(rewards, batch.discounts, log_policy.exp(), -soft.temperature * log_policy)
 
-    def rewards(self, batch: Batch, temperature: Scalar) -> Tensor:
+    def rewards(self, batch: Batch, soft: SoftTerms) -> Tensor:
         return batch.rewards
 
-    def bonus_on_the_way(self, log_policy: Tensor, temperature: Scalar) -> Tensor:
-        return -temperature * log_policy
+    def bonus_on_the_way(self, log_policy: Tensor, soft: SoftTerms) -> Tensor:
+        return -soft.temperature * log_policy
 
 
 class MunchausenBackup(SoftBackup):
     """The soft backup with m · clip(α log π̄(a|s), l₀, 0) added to the reward, and its mean under π̄ to later ones."""
 
-    def __init__(self, online: QFunction, target: QFunction, scale: float, floor: float) -> None:
+    def __init__(self, online: QFunction, target: QFunction, scale: float) -> None:
         super().__init__(online, target)
-        self.scale, self.floor = scale, floor
+        self.scale = scale
 
-    def rewards(self, batch: Batch, temperature: Scalar) -> Tensor:
-        log_policy = select_actions(boltzmann_log_policy(self.target(batch.observations), temperature), batch.actions)
-        return batch.rewards + munchausen_bonus(log_policy, temperature, self.scale, self.floor)
+    def rewards(self, batch: Batch, soft: SoftTerms) -> Tensor:
+        log_policy = boltzmann_log_policy(self.target(batch.observations), soft.temperature)
+        return batch.rewards + self._bonus(select_actions(log_policy, batch.actions), soft)
 
-    def bonus_on_the_way(self, log_policy: Tensor, temperature: Scalar) -> Tensor:
-        return munchausen_bonus(log_policy, temperature, self.scale, self.floor) - temperature * log_policy
+    def bonus_on_the_way(self, log_policy: Tensor, soft: SoftTerms) -> Tensor:
+        return self._bonus(log_policy, soft) - soft.temperature * log_policy
+
+    def _bonus(self, log_policy: Tensor, soft: SoftTerms) -> Tensor:
+        assert soft.floor is not None
+        return munchausen_bonus(log_policy, soft.temperature, self.scale, soft.floor)

@@ -32,6 +32,8 @@ class Head(nn.Module, ABC):
     """Outputs are ``[batch, actions, *atom_shape]``."""
 
     atom_shape: tuple[int, ...] = ()
+    # Whether the outputs and the target are all in reward units, so that ``auto_scale`` may scale them.
+    outputs_are_values = False
 
     @abstractmethod
     def expectation(self, outputs: Tensor) -> Tensor:
@@ -50,6 +52,14 @@ class Head(nn.Module, ABC):
 
 
 class ScalarHead(Head):
+    """:param huber: SB3's loss, which learns something between the mean and the median, in place of ½ δ²"""
+
+    outputs_are_values = True
+
+    def __init__(self, huber: bool = False) -> None:
+        super().__init__()
+        self.huber = huber
+
     def expectation(self, outputs: Tensor) -> Tensor:
         return outputs
 
@@ -58,7 +68,9 @@ class ScalarHead(Head):
         return td_target(bootstrap.rewards, bootstrap.discounts, (bootstrap.policy * values).sum(1))
 
     def losses(self, chosen: Tensor, target: Tensor, fractions: Tensor | None) -> Tensor:
-        return F.smooth_l1_loss(chosen, target, reduction="none")
+        if self.huber:
+            return F.smooth_l1_loss(chosen, target, reduction="none")
+        return 0.5 * F.mse_loss(chosen, target, reduction="none")
 
     def priorities(self, chosen: Tensor, target: Tensor, losses: Tensor) -> Tensor:
         return (target - chosen).abs()
@@ -78,13 +90,17 @@ class CategoricalHead(Head):
         return (outputs.softmax(-1) * self.support).sum(-1)
 
     def target(self, next_outputs: Tensor, bootstrap: Bootstrap) -> Tensor:
+        return project_onto_support(*self.unprojected(next_outputs, bootstrap), self.support)
+
+    def unprojected(self, next_outputs: Tensor, bootstrap: Bootstrap) -> tuple[Tensor, Tensor]:
+        """The target's returns and their masses, ``[batch, points]``."""
         masses = bootstrap.policy.unsqueeze(2) * next_outputs.softmax(-1)
         if bootstrap.bonus is None:
             atoms, masses = self.support, masses.sum(1)
         else:
             atoms, masses = (self.support + bootstrap.bonus.unsqueeze(2)).flatten(1), masses.flatten(1)
         returns = td_target(bootstrap.rewards.unsqueeze(1), bootstrap.discounts.unsqueeze(1), atoms)
-        return project_onto_support(returns, masses, self.support)
+        return returns, masses
 
     def losses(self, chosen: Tensor, target: Tensor, fractions: Tensor | None) -> Tensor:
         return categorical_cross_entropy(target, chosen)
@@ -95,12 +111,17 @@ class CategoricalHead(Head):
 
 
 class QuantileHead(Head):
-    """Quantiles at fixed fractions (QR-DQN), or at those that an implicit network was asked for (IQN)."""
+    """Quantiles at fixed fractions (QR-DQN), or at those that an implicit network was asked for (IQN).
 
+    :param huber: the papers' loss, rounded within 1 of the target, which draws the quantiles towards the mean
+    """
+
+    outputs_are_values = True
     midpoints: Tensor
 
-    def __init__(self, n_quantiles: int) -> None:
+    def __init__(self, n_quantiles: int, huber: bool = False) -> None:
         super().__init__()
+        self.huber = huber
         self.atom_shape = (n_quantiles,)
         self.register_buffer("midpoints", quantile_midpoints(n_quantiles), persistent=False)
 
@@ -113,4 +134,6 @@ class QuantileHead(Head):
         return td_target(bootstrap.rewards.unsqueeze(1), bootstrap.discounts.unsqueeze(1), quantiles)
 
     def losses(self, chosen: Tensor, target: Tensor, fractions: Tensor | None) -> Tensor:
-        return quantile_huber_loss(chosen, target, self.midpoints if fractions is None else fractions)
+        return quantile_huber_loss(
+            chosen, target, self.midpoints if fractions is None else fractions, float(self.huber)
+        )

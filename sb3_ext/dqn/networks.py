@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn.policies import QNetwork
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from sb3_ext.engine.array_layers import ArrayLayers
 from sb3_ext.engine.layers import extract_features, through_hooks
 from sb3_ext.engine.torch_private import submodules
 from sb3_ext.functional import cosine_features, dueling_max, dueling_mean, factorised_noise
+from sb3_ext.networks.encoders import GridCNN
 from sb3_ext.networks.noisy import NoisyLinear
 
 N_COSINES = 64
@@ -35,13 +36,18 @@ class Architecture:
     n_atoms: int = 51
     n_quantiles: int = 32
     custom_head: Head | None = None
+    loss: str = "huber"
+    # Whether noise covers the dense layer of a convolutional extractor.
+    noisy_encoder: bool = False
 
     def head(self) -> Head:
         if self.custom_head is not None:
             return copy.deepcopy(self.custom_head)
         if self.distribution is None:
-            return ScalarHead()
-        return CategoricalHead(self.n_atoms) if self.distribution == "categorical" else QuantileHead(self.n_quantiles)
+            return ScalarHead(self.loss == "huber")
+        if self.distribution == "categorical":
+            return CategoricalHead(self.n_atoms)
+        return QuantileHead(self.n_quantiles, self.loss == "huber")
 
     def linear(self, inputs: int, outputs: int) -> nn.Module:
         return NoisyLinear(inputs, outputs, self.noisy_sigma) if self.noisy else nn.Linear(inputs, outputs)
@@ -77,11 +83,20 @@ class ModularQNetwork(QNetwork):
         self._outputs_are_values = type(self.head) is ScalarHead
         # With dueling, the first stream is V and the others are the advantages.
         self.n_streams = int(action_space.n) + (architecture.dueling is not None)
+        if architecture.noisy and architecture.noisy_encoder:
+            self._add_noise_to_encoders()
         self._build_layers([features_dim, *net_arch])
         self.noisy_layers = [module for module in self.modules() if isinstance(module, NoisyLinear)]
         self.noise_sizes = [layer.noise_size for layer in self.noisy_layers]
         self._suits_arrays = type(self) is ModularQNetwork and self._outputs_are_values and not self.noisy_layers
         self._array_layers = ArrayLayers()
+
+    def _add_noise_to_encoders(self) -> None:
+        for encoder in [module for module in self.features_extractor.modules() if type(module) in (NatureCNN, GridCNN)]:
+            layers: Any = encoder.linear
+            for position, layer in enumerate(layers):
+                if type(layer) is nn.Linear:
+                    layers[position] = self.architecture.linear(layer.in_features, layer.out_features)
 
     def _build_layers(self, widths: list[int]) -> None:
         n_outputs = self.n_streams * (self.atom_shape[0] if self.atom_shape else 1)

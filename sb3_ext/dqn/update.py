@@ -1,6 +1,7 @@
 """The update of the whole DQN family."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -42,7 +43,10 @@ class DQNUpdate:
         descent: Descent,
         tuner: TemperatureTuner | None,
         prioritized: bool,
+        in_unit: Callable[[Tensor], Tensor],
     ) -> None:
+        """:param in_unit: divides by the unit of the values"""
+        self.in_unit = in_unit
         self.online, self.target, self.head = online, target, online.head
         self.backup, self.descent, self.tuner, self.prioritized = backup, descent, tuner, prioritized
 
@@ -68,6 +72,8 @@ class DQNUpdate:
             self.online.set_noise(None)
             self.target.set_noise(None)
         chosen = select_actions(outputs, batch.actions)
+        if self.head.outputs_are_values:
+            chosen, target = self.in_unit(chosen), self.in_unit(target)
         losses = self.head.losses(chosen, target, online_draw.fractions)
         if losses.shape != batch.weights.shape:
             raise ValueError(f"{type(self.head).__name__}.losses must give one loss per row, not {list(losses.shape)}.")
@@ -83,6 +89,7 @@ class DQNUpdate:
         if self.tuner is not None and target_entropy is not None:
             log_temperature, descent = self.tuner
             results["ent_coef"] = log_temperature.detach().exp()
-            descent.minimize(temperature_loss(log_temperature.exp(), results["entropy"], target_entropy))
-            log_temperature.detach().clamp_(math.log(MIN_TEMPERATURE), math.log(MAX_TEMPERATURE))
+            descent.minimize(temperature_loss(self.in_unit(log_temperature.exp()), results["entropy"], target_entropy))
+            log_unit = -self.in_unit(torch.ones_like(log_temperature)).log()
+            log_temperature.detach().clamp_(log_unit + math.log(MIN_TEMPERATURE), log_unit + math.log(MAX_TEMPERATURE))
         return results

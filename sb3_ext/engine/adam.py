@@ -38,6 +38,7 @@ class AdamState:
         self.squares = [state["exp_avg_sq"] for state in states]
         # A compiled step reads its settings from a tensor, and cannot raise: it sets a flag and moves nothing.
         self.failed = torch.zeros(())
+        self._tally = torch.zeros(2)
         self._settings = torch.zeros(6, dtype=torch.float64)
         self._settings_view = self._settings.numpy()
 
@@ -68,6 +69,12 @@ class AdamState:
             maximize=False,
         )
 
+    def take_tally(self) -> list[float]:
+        """How many compiled steps there have been since the last call, and how many of them were clipped."""
+        tally = self._tally.tolist()
+        self._tally.zero_()
+        return tally
+
     @functools.cached_property
     def gradients(self) -> list[Tensor]:
         """Where a compiled step leaves the gradients."""
@@ -81,13 +88,14 @@ class AdamState:
         if self.parameters[0].grad is not self.gradients[0]:
             for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
                 parameter.grad = gradient
-        return [self.failed, self._settings, self.counts, *self.means, *self.squares, *self.gradients]
+        return [self.failed, self._tally, self._settings, self.counts, *self.means, *self.squares, *self.gradients]
 
     def traced_step(self, gradients: list[Tensor], loss: Tensor, max_grad_norm: Scalar | None) -> None:
         """Clipping and the same step in elementary operations, which the compiler fuses with the rest of the update."""
         norm = functools.reduce(torch.add, (gradient.square().sum() for gradient in gradients)).sqrt()
         scale = torch.ones_like(norm) if max_grad_norm is None else (max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
         failed = self.failed.masked_fill_(~(norm + loss).isfinite(), 1.0)
+        self._tally.add_(torch.stack([1 - failed, (scale < 1).float()]))
         counts = self.counts.add_(1 - failed).double()
         rate, beta1, beta2, eps, l2, decay = self._settings
         shared = torch.stack([scale, failed, beta1, 1 - beta1, beta2, 1 - beta2, eps, l2, 1 - rate * decay])

@@ -9,7 +9,8 @@ from stable_baselines3.common.policies import BaseModel
 from torch import nn
 
 from sb3_ext.engine.layers import is_own_features, is_runner
-from sb3_ext.engine.torch_private import has_hooks, hooks_ever_added, own_parameters, submodules
+from sb3_ext.engine.torch_private import has_hooks, hooks_ever_added, own_buffers, own_parameters, submodules
+from sb3_ext.networks.scales import ObservationScale
 
 # None where torch must do it.
 Step = Callable[[np.ndarray], np.ndarray | None]
@@ -36,7 +37,8 @@ class ArrayLayers:
         if self._hooks_added != hooks_ever_added():
             self._hooks_added = hooks_ever_added()
             self._steps = {}
-        return self._run(layers, observations.astype(np.float32, copy=False))
+        scale = submodules(extractor).get("observation_scale")
+        return self._run(layers if scale is None else (scale, *layers), observations.astype(np.float32, copy=False))
 
     def _run(self, layers: Iterable[Any], values: Any) -> np.ndarray | None:
         for layer in layers:
@@ -55,30 +57,54 @@ class ArrayLayers:
             self._steps[layer] = lambda values: self._run(submodules(layer).values(), values)
         elif kind is nn.Linear:
             self._steps[layer] = _Linear(layer).apply
+        elif kind is ObservationScale:
+            self._steps[layer] = partial(_standardized, _Views(own_buffers(layer), "shift", "factor", "low", "high"))
         elif kind in ACTIVATIONS:
             self._steps[layer] = ACTIVATIONS[kind]
         return self._steps.get(layer)
 
 
-class _Linear:
-    """The views share memory with the weights, so they follow every update, and are renewed if the memory moves."""
+class _Views:
+    """They share memory with the tensors, so they follow every update, and are renewed if the memory moves."""
 
+    def __init__(self, tensors: dict[str, Any], *names: str) -> None:
+        self._tensors, self._names = tensors, names
+        self._addresses: list[int] = []
+        self._arrays: list[np.ndarray] | None = None
+
+    def get(self) -> list[np.ndarray] | None:
+        """Each with at least two dimensions, or None if one of them is missing or not on the CPU."""
+        try:
+            addresses = [self._tensors[name].data_ptr() for name in self._names]
+        except (KeyError, AttributeError):  # A parametrisation takes the weight away, and a bias may be None.
+            return None
+        if addresses != self._addresses:
+            tensors = [self._tensors[name].detach() for name in self._names]
+            self._addresses = addresses
+            self._arrays = [np.atleast_2d(tensor.numpy()) for tensor in tensors] if tensors[0].is_cpu else None
+        return self._arrays
+
+
+def _standardized(views: _Views, values: np.ndarray) -> np.ndarray | None:
+    if (arrays := views.get()) is None:
+        return None
+    shift, factor, low, high = arrays
+    return np.minimum(np.maximum((values - shift) * factor, low), high)
+
+
+class _Linear:
     def __init__(self, layer: nn.Linear) -> None:
-        self._parameters = own_parameters(layer)
-        self._addresses = (0, 0)
+        self._weights = _Views(own_parameters(layer), "weight", "bias")
+        scale = submodules(layer).get("output_scale")
+        self._scale = None if scale is None else _Views(own_buffers(scale), "unit", "offset")
 
     def apply(self, values: np.ndarray) -> np.ndarray | None:
-        weight, bias = self._parameters.get("weight"), self._parameters.get("bias")
-        if weight is None or bias is None:  # A parametrisation takes the parameter away.
+        weights = self._weights.get()
+        if weights is None or len(values) * weights[0].size > SMALL_PRODUCT:
             return None
-        if self._addresses != (weight.data_ptr(), bias.data_ptr()):
-            if not weight.is_cpu:
-                return None
-            self._addresses = weight.data_ptr(), bias.data_ptr()
-            self._weight = weight.detach().numpy().T
-            self._bias = bias.detach().numpy()[None]
-        if len(values) * self._weight.size > SMALL_PRODUCT:
-            return None
-        values = values.dot(self._weight)
-        values += self._bias
+        values = values.dot(weights[0].T)
+        values += weights[1]
+        if self._scale is not None:
+            unit, offset = self._scale.get()  # type: ignore[misc]
+            values = values * unit + offset
         return values

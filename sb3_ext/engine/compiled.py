@@ -163,6 +163,7 @@ class CompiledUpdate:
                 weight.detach().copy_(original)
             for descent, state in zip(self.descents, optimizers, strict=True):
                 descent.tracing = False
+                descent.take_clip_share()
                 descent.optimizer.load_state_dict(state)
 
 

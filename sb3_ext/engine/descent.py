@@ -29,6 +29,7 @@ class Descent:
         self._attribute = attribute
         self.tracing = False
         self._adam: AdamState | None = None
+        self._steps = self._clipped_steps = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_adam": None}  # Pickling would part its views from what they view.
@@ -50,12 +51,22 @@ class Descent:
             norm = _norm(gradients)
             if not math.isfinite(norm + loss.item()):
                 raise self._error(f"loss is {loss.item():g} and its gradient's norm is {norm:g}")
+            self._steps += 1
             if max_grad_norm is not None and norm + 1e-6 > max_grad_norm:
+                self._clipped_steps += 1
                 _scale(gradients, float(max_grad_norm) / (norm + 1e-6))
             if is_plain_adam(optimizer):
                 self._adam_state(parameters).fused_step(gradients)
             else:
                 optimizer.step()
+
+    def take_clip_share(self) -> float | None:
+        """How many of the steps since the last call had their gradient clipped; None if there were none."""
+        steps, clipped = (0, 0) if self._adam is None else self._adam.take_tally()
+        steps += self._steps
+        clipped += self._clipped_steps
+        self._steps = self._clipped_steps = 0
+        return clipped / steps if steps else None
 
     def _adam_state(self, parameters: list[Tensor]) -> AdamState:
         if self._adam is None or not self._adam.belongs_to(self.optimizer, parameters):
@@ -84,7 +95,7 @@ class Descent:
         return NonFiniteError(
             f"The {self.name} {finding}. The step was not applied, so the weights are the last finite ones. "
             f"Likely causes: a learning_rate that is too high (it is {self.optimizer.param_groups[0]['lr']:g}), "
-            "very large rewards or observations (try VecNormalize), or a custom layer that gives NaN."
+            "very large rewards or observations without auto_scale, or a custom layer that gives NaN."
         )
 
 

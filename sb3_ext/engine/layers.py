@@ -53,6 +53,12 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear(inputs, weight, bias)
 
 
+def _scaled(owner: nn.Module, name: str, values: Tensor) -> Tensor:
+    """What the hook of ``owner``'s scale would do, if it has one."""
+    scale = submodules(owner).get(name)
+    return values if scale is None else scale.forward(values)
+
+
 def _run_layers(layers: nn.Sequential, values: Tensor) -> Tensor:
     """Calls plain layers as functions. On small networks, module dispatch costs more than the arithmetic."""
     for layer in submodules(layers).values():
@@ -61,11 +67,11 @@ def _run_layers(layers: nn.Sequential, values: Tensor) -> Tensor:
             values = layer(values)
         elif kind is nn.Linear:
             parameters = own_parameters(layer)
-            values = linear(values, parameters["weight"], parameters["bias"])
+            values = _scaled(layer, "output_scale", linear(values, parameters["weight"], parameters["bias"]))
         elif kind in ACTIVATIONS:
             values = ACTIVATIONS[kind](values)
         elif "forward_with" in vars(kind):  # A layer of ours that takes the kernel as an argument.
-            values = layer.forward_with(linear, values)
+            values = _scaled(layer, "output_scale", layer.forward_with(linear, values))
         else:
             values = layer(values)
     return values
@@ -121,7 +127,7 @@ def through_hooks(module: nn.Module, function: Callable[..., Result], *arguments
 
 
 def is_own_features(model: BaseModel, extractor: nn.Module) -> bool:
-    """Whether observations are flat vectors, which SB3's preprocessing and ``extractor`` return as they are."""
+    """Whether observations are flat vectors, which SB3's preprocessing and ``extractor`` only scale."""
     space = model.observation_space
     flat = type(space) is spaces.Box and len(space.shape) == 1
     return flat and type(extractor) is FlattenExtractor and not has_hooks(extractor)
@@ -130,5 +136,5 @@ def is_own_features(model: BaseModel, extractor: nn.Module) -> bool:
 def extract_features(model: BaseModel, observations: PyTorchObs, extractor: nn.Module) -> Tensor:
     """SB3's ``extract_features``, skipped where it would do nothing."""
     if isinstance(observations, Tensor) and is_own_features(model, extractor):
-        return observations.float()
+        return _scaled(extractor, "observation_scale", observations.float())
     return BaseModel.extract_features(model, observations, extractor)  # type: ignore[arg-type]

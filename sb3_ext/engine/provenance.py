@@ -6,7 +6,17 @@ import inspect
 from torch import nn
 
 LIBRARIES = ("builtins", "abc", "torch", "stable_baselines3", "rl_zoo3", "sb3_ext")
-MODE_FREE_LAYERS = (nn.Linear, nn.Conv2d, nn.Flatten, nn.ReLU, nn.Tanh, nn.Sequential, nn.ModuleDict, nn.Hardtanh)
+MODE_FREE_LAYERS = (
+    nn.Linear,
+    nn.Conv2d,
+    nn.Flatten,
+    nn.ReLU,
+    nn.Tanh,
+    nn.Sequential,
+    nn.ModuleDict,
+    nn.ModuleList,
+    nn.Hardtanh,
+)
 
 
 def is_custom(kind: type) -> bool:

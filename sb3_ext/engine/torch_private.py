@@ -14,6 +14,7 @@ from torch.utils.hooks import RemovableHandle
 
 # By name, without the cost of ``Module.__getattr__``.
 submodules = operator.attrgetter("_modules")
+own_buffers = operator.attrgetter("_buffers")
 own_parameters = operator.attrgetter("_parameters")
 _tensor_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 _step_hooks = operator.attrgetter("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
@@ -33,7 +34,9 @@ try:
     fused_adam_ = torch._fused_adam_
     fused_adamw_ = torch._fused_adamw_
     run_backward = torch.autograd.Variable._execution_engine.run_backward
-    _MODULE_PARTS = "_modules _parameters _forward_hooks _forward_pre_hooks _backward_hooks _backward_pre_hooks"
+    _MODULE_PARTS = (
+        "_modules _parameters _buffers _forward_hooks _forward_pre_hooks _backward_hooks _backward_pre_hooks"
+    )
     operator.attrgetter(*_MODULE_PARTS.split())(nn.Identity())
     _tensor_hooks(torch.empty(0))
     HAS_SHORTCUTS = True
@@ -44,12 +47,15 @@ HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.c
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """Whether calling ``module`` may do more than its ``forward``."""
+    """Whether calling ``module`` may do more than its ``forward`` and its scales."""
     if not HAS_SHORTCUTS or _global_forward_hooks or _global_forward_pre_hooks:
         return True
     if _global_backward_hooks or _global_backward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
         return True
-    return bool(module._forward_hooks or module._forward_pre_hooks)
+    if module._forward_hooks or module._forward_pre_hooks:
+        hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+        return len(hooks) > 1 or not hasattr(hooks[0], "is_scale")
+    return False
 
 
 def has_gradient_hooks(tensor: Tensor) -> bool:

@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +17,7 @@ from sb3_ext.files.plain_data import Decoder, Encoder, NeedsTrust
 
 File = str | os.PathLike[str] | io.BufferedIOBase
 
-FORMAT_VERSIONS = {"model": 1, "replay buffer": 1, "checkpoint": 1}
+FORMAT_VERSIONS = {"model": 2, "replay buffer": 1, "checkpoint": 2}
 FORMATS_MEMBER = "_sb3_ext_formats"
 PARTIAL_SUFFIX = ".partial"
 TRUST_VARIABLE = "SB3_EXT_TRUSTED"
@@ -95,6 +95,10 @@ def reading(file: File, suffix: str, wanted: str | None) -> Iterator[zipfile.Zip
         raise DamagedFileError(f"{source} is damaged, or is not a zip file: {error}") from error
 
 
+def version_of(archive: zipfile.ZipFile, name: str) -> int:
+    return _read_json(archive, FORMATS_MEMBER)[name]
+
+
 def write_entries(archive: zipfile.ZipFile, member: str, entries: Mapping[str, Any]) -> None:
     encoder = Encoder()
     archive.writestr(member, json.dumps({key: encoder.encode(key, value) for key, value in entries.items()}, indent=1))
@@ -104,9 +108,15 @@ def write_entries(archive: zipfile.ZipFile, member: str, entries: Mapping[str, A
 
 
 def read_entries(
-    archive: zipfile.ZipFile, member: str, trusted: bool = False, replacements: Mapping[str, Any] | None = None
+    archive: zipfile.ZipFile,
+    member: str,
+    trusted: bool = False,
+    replacements: Mapping[str, Any] | None = None,
+    only: Container[str] | None = None,
 ) -> dict[str, Any]:
-    """:param replacements: values that stand in for entries, which are then not read"""
+    """:param replacements: values that stand in for entries, which are then not read
+    :param only: the entries to read, if not all
+    """
 
     def read_array(position: int) -> np.ndarray:
         with _open(archive, f"{member}.arrays/{position}.npy") as stream:
@@ -114,6 +124,8 @@ def read_entries(
 
     entries = {}
     for key, data in _read_json(archive, member).items():
+        if only is not None and key not in only:
+            continue
         decoder = Decoder(read_array, trusted, optional=key in EPISODE_LOGS)
         try:
             entries[key] = replacements[key] if replacements and key in replacements else decoder.decode(key, data)

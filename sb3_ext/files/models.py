@@ -18,7 +18,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule, get_system_info
 
-from sb3_ext.files import archive
+from sb3_ext.files import archive, migrations
 from sb3_ext.files.schedules import tabulated
 
 VARIABLES = "pytorch_variables"
@@ -56,7 +56,7 @@ def save_model(path: archive.File, model: Any, exclude: Iterable[str], include: 
 
 
 def write_model(file: zipfile.ZipFile, model: BaseAlgorithm, data: dict[str, Any]) -> None:
-    archive.write_entries(file, "data", {"_algorithm": _lineage(type(model)), **data})
+    archive.write_entries(file, "data", {"_algorithm": lineage(type(model)), **data})
     variables = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
     for name, tensors in (model.get_parameters() | {VARIABLES: variables}).items():
         stream = io.BytesIO()  # torch.save would turn a full disk's OSError into an obscure RuntimeError.
@@ -69,9 +69,11 @@ def write_model(file: zipfile.ZipFile, model: BaseAlgorithm, data: dict[str, Any
 def read_data(file: zipfile.ZipFile, kind: type, trusted: bool, replacements: dict[str, Any] | None) -> dict[str, Any]:
     """The attributes of a saved model, if the class ``kind`` can take them."""
     data = archive.read_entries(file, "data", trusted, replacements)
-    lineage = data.pop("_algorithm")
-    if _lineage(kind)[0] not in lineage:
-        raise ValueError(f"This file holds a {lineage[0]}, not a {kind.__name__}. Use {lineage[0]}.load.")
+    saved = data.pop("_algorithm")
+    if lineage(kind)[0] not in saved:
+        raise ValueError(f"This file holds a {saved[0]}, not a {kind.__name__}. Use {saved[0]}.load.")
+    if archive.version_of(file, "model") == 1:
+        data = migrations.from_version_1(data, saved)
     if methods := [name for name in data if callable(getattr(kind, name, None))]:
         raise ValueError(f"The file would replace the method {methods[0]!r} of {kind.__name__}.")
     for name in archive.EPISODE_LOGS:
@@ -111,6 +113,6 @@ def print_systems(file: zipfile.ZipFile) -> None:
     print("== SAVED MODEL SYSTEM INFO ==", file.read("system_info.txt").decode(), sep="\n")
 
 
-def _lineage(kind: type) -> list[str]:
+def lineage(kind: type) -> list[str]:
     """This package's classes among ``kind`` and its ancestors, nearest first."""
     return [ancestor.__name__ for ancestor in kind.__mro__ if ancestor.__module__.startswith("sb3_ext.")]

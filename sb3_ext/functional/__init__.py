@@ -12,6 +12,7 @@ from sb3_ext.functional.policy_gradient import (
     adapt_kl_coef,
     clipped_values,
     discounted_returns,
+    excess_squared,
     penalized_surrogate,
     standardize,
 )
@@ -26,6 +27,7 @@ from sb3_ext.functional.probability import (
     state_dependent_noise,
     tanh_log_jacobian,
 )
+from sb3_ext.functional.scales import merged_moments, return_moments
 from sb3_ext.functional.soft import (
     boltzmann_log_policy,
     effective_sample_size,
@@ -62,12 +64,14 @@ __all__ = [
     "dueling_max",
     "dueling_mean",
     "effective_sample_size",
+    "excess_squared",
     "factorised_noise",
     "gaussian_entropy",
     "gaussian_kl",
     "gaussian_log_prob",
     "greedy_policy",
     "importance_soft_value",
+    "merged_moments",
     "mixture_proposal",
     "munchausen_bonus",
     "noisy_linear",
@@ -75,6 +79,7 @@ __all__ = [
     "project_onto_support",
     "quantile_huber_loss",
     "quantile_midpoints",
+    "return_moments",
     "select_actions",
     "soft_value",
     "standardize",

@@ -43,7 +43,7 @@ def quantile_midpoints(count: int) -> Tensor:
 
 
 def quantile_huber_loss(quantiles: Tensor, targets: Tensor, fractions: Tensor, kappa: float = 1.0) -> Tensor:
-    """Σᵢ meanⱼ |τᵢ − 1[u < 0]| · Huber(u) / κ, with u = yⱼ − θᵢ.
+    """Σᵢ meanⱼ |τᵢ − 1[u < 0]| · Huber(u) / κ, with u = yⱼ − θᵢ. At κ = 0, that is |u|.
 
     :param quantiles: θ, ``[batch, quantiles]``
     :param targets: y, ``[batch, targets]``

@@ -45,3 +45,8 @@ def adapt_kl_coef(kl_coef: float, kl: float, kl_target: float) -> float:
 def clipped_values(values: Tensor, old_values: Tensor, clip_range: Scalar) -> Tensor:
     """V_old + clip(V − V_old, −ε, ε)."""
     return old_values + torch.clamp(values - old_values, -clip_range, clip_range)  # type: ignore[arg-type]
+
+
+def excess_squared(means: Tensor) -> Tensor:
+    """Σ max(|μ| − 1, 0)², ``[batch]``, for ``[batch, dimensions]``."""
+    return (means.abs() - 1).relu().square().sum(1)

@@ -24,9 +24,9 @@ def boltzmann_log_policy(q_values: Tensor, temperature: Scalar) -> Tensor:
     return ((q_values - q_values.amax(-1, keepdim=True)) / temperature).log_softmax(-1)
 
 
-def munchausen_bonus(log_policy: Tensor, temperature: Scalar, scale: float, floor: float) -> Tensor:
+def munchausen_bonus(log_policy: Tensor, temperature: Scalar, scale: float, floor: Scalar) -> Tensor:
     """m · clip(α log π, l₀, 0)."""
-    return scale * (temperature * log_policy).clamp(floor, 0.0)
+    return scale * (temperature * log_policy).clamp(min=floor).clamp(max=0.0)
 
 
 def temperature_loss(temperature: Tensor, entropy: Tensor, target_entropy: Scalar) -> Tensor:

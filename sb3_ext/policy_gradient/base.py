@@ -12,12 +12,14 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import MlpExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
-from torch import Tensor
+from torch import Tensor, nn
 
 from sb3_ext.arrays import as_array, as_tensors, batch_size_of, select
 from sb3_ext.base import settings
+from sb3_ext.base.diagnostics import action_spread, watching_units
 from sb3_ext.base.on_policy import OnPolicy
 from sb3_ext.base.rollout import merge_steps_and_envs
+from sb3_ext.base.schedules import value_at
 from sb3_ext.base.settings import Rule, refuse_overrides
 from sb3_ext.engine import Descent, Learner
 from sb3_ext.engine.array_layers import ArrayLayers
@@ -71,10 +73,34 @@ class PolicyGradient(OnPolicy):
         stock = DictRolloutBuffer if isinstance(self.rollout_buffer, DictRolloutBuffer) else RolloutBuffer
         refuse_overrides(type(self.rollout_buffer), stock, ("add", "get", "_get_samples"))
         self._distribution = distribution_of(self.policy)
+        if self.auto_scale:
+            self._distribution.scale_actions(keeps_std="log_std_init" in self.policy_kwargs)
         self._array_layers = ArrayLayers()
         self._descent = Descent("policy's", self.policy)
         self._chunk_rows = max(CHUNK_SIZE // int(get_flattened_obs_dim(self.policy.observation_space)), 1)
         return Learner(self._update, self.policy, [self._descent])
+
+    def _value_layers(self) -> list[nn.Module]:
+        return [self.policy.value_net]
+
+    def _entropy_coefficient(self) -> float:
+        """Beside advantages in the unit of the values, or standardised ones."""
+        coefficient = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)
+        if self.normalize_advantage:
+            return coefficient
+        return self._in_reward_units("ent_coef", coefficient) / self._scaler.unit
+
+    def _diagnose(self) -> dict[str, float]:
+        buffer, space = self.rollout_buffer, self.action_space
+        actions = merge_steps_and_envs(buffer.actions)
+        if isinstance(space, spaces.Box) and not self.policy.squash_output:
+            actions = (2 * (actions - space.low.ravel()) / (space.high - space.low).ravel() - 1).clip(-1, 1)
+        figures = {"predicted_q": float(buffer.values.mean()), "realised_return": float(buffer.returns.mean())}
+        figures["action_spread"] = action_spread(actions, space)
+        observations = select(merge_steps_and_envs(buffer.observations), slice(None, None, len(actions) // 64 + 1))
+        with watching_units(self.policy, figures):
+            self._evaluate_all(observations)
+        return figures
 
     def _check_policy(self) -> None:
         super()._check_policy()

@@ -25,13 +25,18 @@ from sb3_ext.functional import (
     bernoulli_log_probs,
     categorical_entropy,
     categorical_kl,
+    excess_squared,
     gaussian_entropy,
     gaussian_kl,
     gaussian_log_prob,
     state_dependent_log_std,
     tanh_log_jacobian,
 )
+from sb3_ext.networks.scales import FIXED, scale_outputs
 from sb3_ext.policy_gradient.env_actions import flat_choices
+
+# As a share of half the action space's width.
+INITIAL_STD = 0.5
 
 
 def _sample_categorical(logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
@@ -45,6 +50,13 @@ class ActionDistribution(ABC):
     def __init__(self, policy: ActorCriticPolicy) -> None:
         self.policy, self.space = policy, policy.action_space
         self.stands_for = policy.action_dist
+
+    def scale_actions(self, keeps_std: bool) -> None:  # noqa: B027
+        """Have a new policy start in the middle of the action space, and learn in steps that suit its size."""
+
+    def bounds_penalty(self, parameters: Tensor) -> Tensor | None:
+        """``[batch]``. Once all its samples are clipped alike, nothing else draws a policy back into the space."""
+        return None
 
     @abstractmethod
     def parameters(self, latent: Tensor) -> Tensor: ...
@@ -125,6 +137,26 @@ class Bits(Categoricals):
 
 class Gaussian(ActionDistribution):
     """Box: the means, then the log standard deviations. With gSDE these depend on the state, and tanh may follow."""
+
+    def scale_actions(self, keeps_std: bool) -> None:
+        policy, space = self.policy, self.space
+        assert isinstance(space, spaces.Box)
+        if policy.squash_output or hasattr(policy.action_net, "output_scale"):
+            return
+        low, high = (torch.tensor(bound.ravel(), dtype=torch.float64) for bound in (space.low, space.high))
+        scale = scale_outputs(policy.action_net, len(low))
+        scale.offset.copy_((low + high) / 2)
+        scale.unit.copy_((high - low) / 2)
+        scale.count.fill_(FIXED)
+        if not (keeps_std or getattr(policy.action_dist, "use_expln", False)):
+            logs = (INITIAL_STD * scale.unit).log()
+            policy.log_std.detach().add_(logs if policy.log_std.shape[-1] == len(logs) else logs.mean())
+
+    def bounds_penalty(self, parameters: Tensor) -> Tensor | None:
+        scale = getattr(self.policy.action_net, "output_scale", None)
+        if scale is None:
+            return None
+        return excess_squared((parameters.chunk(2, 1)[0] - scale.offset) / scale.unit)
 
     def parameters(self, latent: Tensor) -> Tensor:
         mean, kind = self.policy.action_net(latent), self.policy.action_dist

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -14,9 +13,10 @@ from torch import Tensor
 
 from sb3_ext.arrays import as_array, as_tensors, select, stack
 from sb3_ext.base import settings
+from sb3_ext.base.defaults import sees_screens
 from sb3_ext.base.rollout import merge_steps_and_envs
 from sb3_ext.base.schedules import value_at
-from sb3_ext.base.settings import Either, Rule
+from sb3_ext.base.settings import PRESET, Default, Either, Rule, suggesting_names
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.engine import Learner
 from sb3_ext.functional import Scalar, adapt_kl_coef, clipped_values, penalized_surrogate, standardize
@@ -46,6 +46,7 @@ class PPOPenalty(PolicyGradient):
     :param kl_target: δ, a number or a schedule: β halves if KL < δ / 1.5 and doubles if KL > 1.5 δ
     :param initial_kl_coef: β at the start
     :param adaptive_kl: False keeps β fixed
+    :param auto_scale: learn the scales of observations and values, so that their units do not matter
     :param compile: compile the update: True, False, or "auto" when the run is long enough to repay it
     :param checkpoint_dir: where to keep checkpoints, and to resume from
     :param checkpoint_interval: env steps between checkpoints
@@ -61,6 +62,8 @@ class PPOPenalty(PolicyGradient):
         "adaptive_kl": settings.flag,
     }
 
+    rate_halved_at = 25_000
+
     batch_size: int
     n_epochs: int
     clip_range_vf: float | Schedule | None
@@ -70,23 +73,24 @@ class PPOPenalty(PolicyGradient):
     adaptive_kl: bool
     kl_coef: float
 
+    @suggesting_names
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 3e-4,
-        n_steps: int = 2048,
-        batch_size: int = 64,
-        n_epochs: int = 10,
+        learning_rate: float | Schedule | Default = PRESET,
+        n_steps: int | Default = PRESET,
+        batch_size: int | Default = PRESET,
+        n_epochs: int | Default = PRESET,
         gamma: float = 0.99,
         gae_lambda: float = 0.95,
         *,
-        kl_target: float | Schedule = 0.01,
+        kl_target: float | Schedule | Default = PRESET,
         initial_kl_coef: float = 1.0,
         adaptive_kl: bool = True,
         clip_range_vf: float | Schedule | None = None,
         normalize_advantage: bool = True,
-        ent_coef: float | Schedule = 0.0,
+        ent_coef: float | Schedule | Default = PRESET,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,
         use_sde: bool = False,
@@ -100,6 +104,7 @@ class PPOPenalty(PolicyGradient):
         verbose: int = 0,
         seed: int | None = None,
         device: torch.device | str = "auto",
+        auto_scale: bool = True,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
         checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
@@ -108,6 +113,12 @@ class PPOPenalty(PolicyGradient):
         self._store(OnPolicyAlgorithm, locals())
         if _init_setup_model:
             self._setup_model()
+
+    def _defaults(self) -> dict[str, Any]:
+        shared = {"n_steps": max(1024 // self.n_envs, 8), "batch_size": 256, "kl_target": 0.02}
+        if sees_screens(self):
+            return shared | {"learning_rate": 5e-4, "n_epochs": 4, "ent_coef": 0.01}
+        return shared | {"learning_rate": 3e-3, "n_epochs": 10, "ent_coef": 0.0}
 
     def _refuse_clip_range(self, value: object) -> None:
         raise AttributeError("PPOPenalty does not clip. kl_target sets the size of its updates.")
@@ -146,18 +157,21 @@ class PPOPenalty(PolicyGradient):
         policy_loss = -penalized_surrogate(log_prob - batch.old_log_prob, advantages, kl, kl_coef)
         if clip_range_vf is not None:
             values = clipped_values(values, batch.old_values, clip_range_vf)
-        value_loss = F.mse_loss(values, batch.returns)
+        value_loss = self._scaler.in_unit(values - batch.returns).square().mean()
         loss = policy_loss + vf_coef * value_loss
         if ent_coef is not None:
             loss = loss - ent_coef * self._distribution.entropy(parameters, log_prob).mean()
+        if (excess := self._distribution.bounds_penalty(parameters)) is not None:
+            loss = loss + excess.mean()
         self._descent.minimize(loss, max_grad_norm)
         return {"policy_gradient_loss": policy_loss.detach(), "value_loss": value_loss.detach(), "loss": loss.detach()}
 
     def train(self) -> None:
         """Make ``n_epochs`` passes over the rollout buffer, then adapt β."""
+        self._follow_changes()
         progress = self._current_progress_remaining
         clip_range_vf = None if self.clip_range_vf is None else value_at("clip_range_vf", self.clip_range_vf, progress)
-        ent_coef = value_at("ent_coef", self.ent_coef, progress) if self.ent_coef else None
+        ent_coef = self._entropy_coefficient() if self.ent_coef else None
         coefficients = float(self.kl_coef), ent_coef, float(self.vf_coef), clip_range_vf
         observations, data = self._training_data()
 
@@ -204,6 +218,8 @@ class PPOPenalty(PolicyGradient):
         self._set_training_mode(False)
         old_parameters, _ = self._evaluate_all(observations)
         tensors = [torch.as_tensor(column, dtype=torch.float32, device=self.device).flatten() for column in numbers]
+        log_probs, values, advantages, returns = tensors
+        tensors = [log_probs, values, self._scaler.in_unit(advantages), returns]
         taken = torch.as_tensor(actions, device=self.device)
         return observations, Minibatch(as_tensors(observations, self.device), taken, old_parameters, *tensors)
 

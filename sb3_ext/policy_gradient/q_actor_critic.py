@@ -4,25 +4,21 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from gymnasium import spaces
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
-from stable_baselines3.common.utils import LinearSchedule
-from torch import Tensor
+from torch import Tensor, nn
 
 from sb3_ext.arrays import as_tensors, map_arrays, with_rows
+from sb3_ext.base.defaults import sees_screens
 from sb3_ext.base.rollout import merge_steps_and_envs
-from sb3_ext.base.schedules import value_at
+from sb3_ext.base.settings import PRESET, Default, Rule, flag, suggesting_names
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.functional import Scalar, dueling_expected, select_actions, standardize, td_target
 from sb3_ext.policy_gradient.base import PolicyGradient
 from sb3_ext.policy_gradient.distributions import Categoricals
 from sb3_ext.policy_gradient.q_policies import QCnnPolicy, QMlpPolicy, QMultiInputPolicy
-
-# Q with no baseline is a noisy weight. The defaults answer with a falling rate, a short horizon and much entropy.
-DEFAULT_LEARNING_RATE = LinearSchedule(1e-3, 3e-5, end_fraction=0.9)
 
 
 class Transitions(NamedTuple):
@@ -32,6 +28,7 @@ class Transitions(NamedTuple):
     discounts: Tensor  # γ, or 0 at a termination.
     next_observations: PyTorchObs
     next_actions: Tensor | None  # Drawn from π. None for Discrete actions, whose expectation is exact.
+    baseline_actions: Tensor | None
 
 
 class QActorCritic(PolicyGradient):
@@ -39,9 +36,12 @@ class QActorCritic(PolicyGradient):
 
     Arguments not listed here are those of SB3's ``A2C``.
 
+    :param baseline: subtract the Q of the likeliest action, which leaves the gradient's mean as it is; by default only
+        for Box actions
     :param normalize_advantage: standardise Q over the batch before it weighs the gradient
     :param ent_coef: a number or a schedule
     :param vf_coef: the weight of the critic's mean squared TD error
+    :param auto_scale: learn the scales of observations and values, so that their units do not matter
     :param compile: compile the update: True, False, or "auto" when the run is long enough to repay it
     :param checkpoint_dir: where to keep checkpoints, and to resume from
     :param checkpoint_interval: env steps between checkpoints
@@ -53,20 +53,26 @@ class QActorCritic(PolicyGradient):
         "MultiInputPolicy": QMultiInputPolicy,
     }
     rebuilt: ClassVar[tuple[str, ...]] = ("_estimates",)
+    rate_halved_at = 20_000
+
+    setting_rules: ClassVar[dict[str, Rule]] = PolicyGradient.setting_rules | {"baseline": flag}
 
     policy: QMlpPolicy
+    baseline: bool
 
+    @suggesting_names
     def __init__(
         self,
         policy: str | type[QMlpPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = DEFAULT_LEARNING_RATE,
-        n_steps: int = 8,
+        learning_rate: float | Schedule | Default = PRESET,
+        n_steps: int | Default = PRESET,
         gamma: float = 0.95,
         *,
-        normalize_advantage: bool = True,
-        ent_coef: float | Schedule = 0.2,
-        vf_coef: float = 0.5,
+        baseline: bool | Default = PRESET,
+        normalize_advantage: bool | Default = PRESET,
+        ent_coef: float | Schedule | Default = PRESET,
+        vf_coef: float | Default = PRESET,
         max_grad_norm: float = 0.5,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
@@ -76,6 +82,7 @@ class QActorCritic(PolicyGradient):
         verbose: int = 0,
         seed: int | None = None,
         device: torch.device | str = "auto",
+        auto_scale: bool = True,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
         checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
@@ -84,6 +91,16 @@ class QActorCritic(PolicyGradient):
         self._store(OnPolicyAlgorithm, locals(), gae_lambda=0.0)
         if _init_setup_model:
             self._setup_model()
+
+    def _defaults(self) -> dict[str, Any]:
+        shared = {"learning_rate": 5e-4 if sees_screens(self) else 2e-3, "n_steps": max(32 // self.n_envs, 1)}
+        if isinstance(self.action_space, spaces.Box):
+            return shared | {"baseline": True, "normalize_advantage": False, "ent_coef": 0.0, "vf_coef": 1.0}
+        # Q with no baseline is a noisy weight. These answer with a strong critic and an entropy bonus.
+        return shared | {"baseline": False, "normalize_advantage": True, "ent_coef": 0.05, "vf_coef": 5.0}
+
+    def _value_layers(self) -> list[nn.Module]:
+        return [self.policy.q_net[-1]]
 
     def _planned_updates(self, steps: float) -> tuple[float, int]:
         return steps / (self.n_steps * self.n_envs), self.n_steps * self.n_envs
@@ -95,13 +112,20 @@ class QActorCritic(PolicyGradient):
             _, next_values = self._policy_and_q(batch.next_observations, batch.next_actions)
             targets = td_target(batch.rewards, batch.discounts, next_values)
         parameters, q_values = self._policy_and_q(batch.observations, batch.actions)
-        value_loss = F.mse_loss(q_values, targets)
+        value_loss = self._scaler.in_unit(q_values - targets).square().mean()
 
         log_prob = self._distribution.log_prob(parameters, batch.actions)
         phi = q_values.detach()
-        policy_loss = -(log_prob * (standardize(phi) if normalize_advantage else phi)).mean()
+        if batch.baseline_actions is not None:
+            with torch.no_grad():
+                phi = phi - self._policy_and_q(batch.observations, batch.baseline_actions)[1]
+        weights = self._scaler.in_unit(phi)
+        policy_loss = -(log_prob * (standardize(weights) if normalize_advantage else weights)).mean()
         entropy_loss = -self._distribution.entropy(parameters, log_prob).mean()
-        self._descent.minimize(policy_loss + ent_coef * entropy_loss + vf_coef * value_loss, max_grad_norm)
+        loss = policy_loss + ent_coef * entropy_loss + vf_coef * value_loss
+        if (excess := self._distribution.bounds_penalty(parameters)) is not None:
+            loss = loss + excess.mean()
+        self._descent.minimize(loss, max_grad_norm)
         losses = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy_loss": entropy_loss}
         return {name: loss.detach() for name, loss in losses.items()} | {"phi_variance": phi.var(correction=0)}
 
@@ -118,8 +142,11 @@ class QActorCritic(PolicyGradient):
         return parameters, select_actions(q_values, actions.flatten())
 
     def _q_of(self, critic: Tensor, actions: Tensor) -> Tensor:
-        encoded = self._distribution.one_hot(actions) if isinstance(self._distribution, Categoricals) else actions
-        return self.policy.q_net(torch.cat([critic, encoded], 1)).flatten()
+        if isinstance(self._distribution, Categoricals):
+            actions = self._distribution.one_hot(actions)
+        elif (scale := getattr(self.policy.action_net, "output_scale", None)) is not None:
+            actions = ((actions - scale.offset) / scale.unit).clamp(-1, 1)  # As the env gets them.
+        return self.policy.q_net(torch.cat([critic, actions], 1)).flatten()
 
     def _state_values(self, actor: Tensor, critic: Tensor) -> Tensor:
         """Only for callbacks. Where E_π[Q] has no closed form, the Q of the likeliest action stands in."""
@@ -129,11 +156,12 @@ class QActorCritic(PolicyGradient):
 
     def train(self) -> None:
         """Take one step on the rollout just collected."""
+        self._follow_changes()
         self.rollout.unflatten()
         buffer = self.rollout_buffer
         if not np.array_equal([buffer.returns, buffer.advantages], self._estimates, equal_nan=True):
             raise ValueError("QActorCritic learns from rewards alone, so edit those instead of returns or advantages.")
-        ent_coef = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)
+        ent_coef = self._entropy_coefficient()
         batch = self._transitions()
         self._begin_training()
         self._learner(batch, ent_coef, float(self.vf_coef), self.normalize_advantage, float(self.max_grad_norm))
@@ -162,7 +190,8 @@ class QActorCritic(PolicyGradient):
         if not isinstance(self.action_space, spaces.Discrete):
             next_actions = as_tensors(self._draw(next_observations, self._rng), self.device)
         columns = [as_tensors(column, self.device) for column in (observations, actions, rewards, discounts)]
-        return Transitions._make([*columns, next_observations, next_actions])
+        likeliest = as_tensors(self._draw(observations, None), self.device) if self.baseline else None
+        return Transitions._make([*columns, next_observations, next_actions, likeliest])
 
 
 def _shifted(rows: np.ndarray, last: np.ndarray) -> np.ndarray:

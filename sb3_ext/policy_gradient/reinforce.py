@@ -13,10 +13,10 @@ from torch import Tensor
 
 from sb3_ext.arrays import as_array, as_tensors, parts_of, select
 from sb3_ext.base import settings
+from sb3_ext.base.defaults import sees_screens
 from sb3_ext.base.memory import available_memory
 from sb3_ext.base.rollout import Rollout
-from sb3_ext.base.schedules import value_at
-from sb3_ext.base.settings import PRESET, Default, Rule
+from sb3_ext.base.settings import PRESET, Default, Rule, suggesting_names
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.engine import CompileError
 from sb3_ext.functional import Scalar, discounted_returns, standardize
@@ -47,6 +47,7 @@ class REINFORCE(PolicyGradient):
     :param normalize_advantage: standardise Φ over the batch
     :param ent_coef: a number or a schedule
     :param max_episode_steps: an episode longer than this is taken to be endless, and is an error
+    :param auto_scale: learn the scales of observations and values, so that their units do not matter
     :param compile: compile the update; "auto" never does, since updates are rare
     :param checkpoint_dir: where to keep checkpoints, and to resume from
     :param checkpoint_interval: env steps between checkpoints
@@ -60,6 +61,7 @@ class REINFORCE(PolicyGradient):
         "max_episode_steps": settings.Count(),
     }
     rebuilt: ClassVar[tuple[str, ...]] = ("_quotas", "_episodes")
+    rate_halved_at = 30_000
 
     n_episodes: int
     reward_to_go: bool
@@ -67,19 +69,20 @@ class REINFORCE(PolicyGradient):
     discount_gradient: bool
     max_episode_steps: int
 
+    @suggesting_names
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 2e-3,
+        learning_rate: float | Schedule | Default = PRESET,
         *,
-        n_episodes: int = 2,
+        n_episodes: int | Default = PRESET,
         gamma: float = 0.99,
         reward_to_go: bool = True,
         baseline: bool | Default = PRESET,
         discount_gradient: bool = False,
-        normalize_advantage: bool = False,
-        ent_coef: float | Schedule = 0.0,
+        normalize_advantage: bool | Default = PRESET,
+        ent_coef: float | Schedule | Default = PRESET,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,
         max_episode_steps: int = 100_000,
@@ -91,15 +94,20 @@ class REINFORCE(PolicyGradient):
         verbose: int = 0,
         seed: int | None = None,
         device: torch.device | str = "auto",
+        auto_scale: bool = True,
         compile: bool | str = "auto",
         checkpoint_dir: str | None = None,
         checkpoint_interval: int = DEFAULT_CHECKPOINT_INTERVAL,
         _init_setup_model: bool = True,
     ) -> None:
-        baseline = reward_to_go if baseline is PRESET else baseline
         self._store(OnPolicyAlgorithm, locals(), n_steps=1, gae_lambda=1.0)
         if _init_setup_model:
             self._setup_model()
+
+    def _defaults(self) -> dict[str, Any]:
+        rate = 5e-4 if sees_screens(self) else 5e-3
+        shared = {"n_episodes": 3, "normalize_advantage": False, "ent_coef": 0.0}
+        return shared | {"learning_rate": rate, "baseline": self.reward_to_go}
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -130,14 +138,17 @@ class REINFORCE(PolicyGradient):
         loss = policy_loss - ent_coef * entropy / n_episodes
         results = {"policy_loss": policy_loss.detach(), "entropy_loss": -entropy.detach() / used.sum()}
         if returns is not None:
-            squared_error = torch.dot(used, (returns - values).square())
+            squared_error = torch.dot(used, self._scaler.in_unit(returns - values).square())
             loss = loss + vf_coef * squared_error / n_episodes
             results["value_loss"] = squared_error.detach() / used.sum()
+        if (excess := self._distribution.bounds_penalty(parameters)) is not None:
+            loss = loss + torch.dot(used, excess) / n_episodes
         self._descent.minimize(loss, max_grad_norm)
         return results
 
     def train(self) -> None:
         """Take one step on the episodes just collected."""
+        self._follow_changes()
         self.rollout.unflatten()
         buffer, (steps, envs, ages) = self.rollout_buffer, self._episodes
         names = "observations", "actions", "advantages", "returns"
@@ -147,12 +158,13 @@ class REINFORCE(PolicyGradient):
             fit = explained_variance(buffer.values[steps, envs], as_array(returns))
             self.logger.record("train/explained_variance", fit)
         self.logger.record("train/phi_variance", phi.var(correction=0).item())
+        phi = self._scaler.in_unit(phi)
         if self.normalize_advantage:
             phi = standardize(phi)
         if self.discount_gradient:
             phi = phi * as_tensors((self.gamma**ages).astype(np.float32), self.device)
 
-        ent_coef = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)
+        ent_coef = self._entropy_coefficient()
         coefficients = float(np.count_nonzero(ages == 0)), ent_coef, float(self.vf_coef), float(self.max_grad_norm)
         self._begin_training()
         observations, actions, phi, returns, used = self._padded(observations, actions, phi, returns)

@@ -76,9 +76,9 @@ def test_networks_that_are_built_anew_go_on_learning(algorithm):
     model = quick(algorithm).learn(20)
     model.policy._build(model.lr_schedule)
     model._create_aliases()
-    before = {name: value.clone() for name, value in model.policy.state_dict().items()}
+    before = {name: value.clone() for name, value in model.policy.named_parameters()}
     model.learn(40, reset_num_timesteps=False)
-    assert not any(torch.equal(value, before[name]) for name, value in model.policy.state_dict().items())
+    assert not any(torch.equal(value, before[name]) for name, value in model.policy.named_parameters())
 
 
 def test_clearing_or_pickling_the_optimisers_state():

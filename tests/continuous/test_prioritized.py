@@ -39,10 +39,16 @@ def test_with_exponent_zero_the_update_is_sb3s(algorithm, stock_class, settings,
     settings = settings | {
         "learning_rate": 0.03,
         "tau": 0.3,
+        "n_steps": settings.get("n_steps", 1),
         "policy_kwargs": {"net_arch": [8], "optimizer_class": torch.optim.SGD} | policy_kwargs,
     }
     ours = quick(
-        algorithm, priority_alpha=0, learning_starts=99, **settings, **AS_DDPG if stock_class is DDPG else {}
+        algorithm,
+        auto_scale=False,
+        priority_alpha=0,
+        learning_starts=99,
+        **settings,
+        **AS_DDPG if stock_class is DDPG else {},
     ).learn(30)
     stock = stock_class("MlpPolicy", vec_env(algorithm), device="cpu", **settings)
     stock.set_logger(Logger(None, []))
@@ -69,9 +75,9 @@ def test_with_exponent_zero_the_update_is_sb3s(algorithm, stock_class, settings,
 
 @each(CONTINUOUS)
 def test_priorities_follow_the_errors_and_weights_reach_the_update(algorithm):
-    model = quick(algorithm, prioritized=True, gamma=0, learning_rate=0, learning_starts=99, priority_epsilon=0).learn(
-        20
-    )
+    model = quick(
+        algorithm, prioritized=True, auto_scale=False, gamma=0, learning_rate=0, learning_starts=99, priority_epsilon=0
+    ).learn(20)
     updates = record_updates(model)
     model.train(2, batch_size=200)
     data = all_transitions(model)

@@ -113,7 +113,9 @@ def test_policy_saves_and_predicts_on_its_own(algorithm, tmp_path):
     policy = type(model.policy).load(tmp_path / "policy.pt", device="cpu")
     observations = np.stack([model.observation_space.sample() for _ in range(9)])
     expected = model.predict(observations, deterministic=True)[0]
-    np.testing.assert_allclose(policy.predict(observations, deterministic=True)[0], expected, atol=1e-6)
+    # The file has the values' scale multiplied into its weights, and SoftQLearning climbs Q by finite differences.
+    rounding = 1e-4 if algorithm is sb3_ext.SoftQLearning else 1e-6
+    np.testing.assert_allclose(policy.predict(observations, deterministic=True)[0], expected, atol=rounding)
 
 
 @each(ALL)

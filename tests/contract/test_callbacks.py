@@ -142,7 +142,7 @@ def test_a_learning_rate_set_by_a_callback_takes_effect(algorithm):
 
 @each(DQNS)
 def test_a_final_epsilon_set_by_a_callback_takes_effect(algorithm):
-    model = quick(algorithm, exploration_initial_eps=1)
+    model = quick(algorithm, exploration_fraction=0.1)
     assert model.learn(30, Calling(lambda model: setattr(model, "exploration_final_eps", 0.7))).exploration_rate == 0.7
 
 
@@ -185,10 +185,11 @@ def test_tensorboard_gets_our_curves_and_a_callbacks_own_records(algorithm, tmp_
     model.learn(40, Events(record), log_interval=1, tb_log_name="first")
     model.learn(40, log_interval=1, tb_log_name="first", reset_num_timesteps=False)
     (run,) = tmp_path.iterdir()
-    events = EventAccumulator(str(run)).Reload()
+    files = [EventAccumulator(str(file)).Reload() for file in run.iterdir()]
+    events, later = sorted(files, key=lambda file: file.Scalars("time/fps")[0].step)
     assert {"mine/number", "rollout/ep_rew_mean", "train/learning_rate", "time/fps"} <= set(events.Tags()["scalars"])
     assert events.Tags()["images"] == ["mine/image"]
-    assert run.name == "first_1" and events.Scalars("time/fps")[-1].step > 60
+    assert run.name == "first_1" and later.Scalars("time/fps")[-1].step > 60
 
 
 @each(DISTINCT)

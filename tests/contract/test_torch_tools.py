@@ -79,7 +79,7 @@ def test_torch_func_and_fx_take_an_actor(device):
     actor, observations = quick(PrioritizedTD3, policy_kwargs=WIDE).learn(20).actor, torch.randn(300, 3, device=device)
     slope = torch.func.grad(lambda inputs: actor(inputs).sum())(observations)
     assert_close(slope, torch.autograd.grad(actor(observations.requires_grad_()).sum(), observations)[0])
-    assert_close(torch.fx.symbolic_trace(actor.mu)(observations), actor(observations))
+    assert_close(torch.fx.symbolic_trace(actor.mu)(observations), actor.mu(observations))
 
 
 @each(DISTINCT)

@@ -37,7 +37,9 @@ from tests.helpers import DQNS, RandomEnv, box, each, quick, vec_env, weights
 )
 def test_presets(name, options):
     model = quick(getattr(sb3_ext, name))
-    assert {option: getattr(model, option) for option in ALL_OFF} == ALL_OFF | options
+    assert {option: getattr(model, option) for option in ALL_OFF} == ALL_OFF | {
+        "n_steps": 3 if options else 1
+    } | options
     assert (model.exploration_initial_eps == model.exploration_final_eps == 0) == model.noisy
 
 
@@ -57,7 +59,7 @@ def test_a_preset_gives_way_to_what_is_asked_for():
         ({"munchausen": True, "ent_coef": None}, "munchausen=True needs a temperature"),
         ({"ent_coef": "auto", "target_entropy": 1.39}, "target_entropy must be below"),
         ({"ent_coef": 0}, "ent_coef must be"),
-        ({"dueling": True}, "dueling must be 'max' or 'mean'"),
+        ({"dueling": "sum"}, "dueling must be 'max' or 'mean'"),
         ({"distribution": "c51"}, "distribution must be"),
         ({"n_atoms": 1}, "n_atoms must be"),
         ({"v_min": 0}, "both v_min and v_max"),

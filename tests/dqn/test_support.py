@@ -54,7 +54,7 @@ def test_the_support_leaves_room_for_entropy():
 
 
 def test_undiscounted_returns_get_a_finite_support():
-    assert support(quick(DistributionalDQN, paying(lambda _: 1.0, length=8), gamma=1).learn(20)) == [0, 10]
+    assert support(quick(DistributionalDQN, paying(lambda _: 1.0, length=8), gamma=1, n_steps=1).learn(20)) == [0, 10]
 
 
 def test_a_given_range_is_kept_but_clipping_is_not_silent():

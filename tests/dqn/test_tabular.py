@@ -94,7 +94,7 @@ def test_rainbow_with_three_steps_learns_the_values_of_its_optimal_policy():
     ids=str,
 )
 def test_soft_dqn_reaches_the_fixed_point_of_soft_q_iteration(options):
-    model = trained(SoftDQN, ent_coef=0.5, **{"buffer_size": 1000} | options)
+    model = trained(SoftDQN, ent_coef=0.5, **{"buffer_size": 1000, "n_steps": 1} | options)
     np.testing.assert_allclose(learned(model), soft_optimal(0.5), atol=0.05 if "n_steps" in options else 0.02)
 
 

@@ -33,7 +33,9 @@ def test_with_all_options_off_the_update_is_sb3s():
     }
     shared["policy_kwargs"] = {"net_arch": [64, 64]}
     stock = DQN("MlpPolicy", vec_env(ModularDQN), **shared).learn(40)
-    ours = ModularDQN("MlpPolicy", vec_env(ModularDQN), replay_buffer_class=ReplayBuffer, **shared)
+    ours = ModularDQN(
+        "MlpPolicy", vec_env(ModularDQN), replay_buffer_class=ReplayBuffer, auto_scale=False, loss="huber", **shared
+    )
     assert torch.equal(weights(ours), weights(stock))
     ours.replay_buffer = copy.deepcopy(stock.replay_buffer)
     before = weights(ours)
@@ -48,7 +50,9 @@ def test_with_all_options_off_the_update_is_sb3s():
 
 def q_after_training(base, **options):
     """Q after a few updates on the same transitions."""
-    model = quick(ModularDQN, **{"learning_starts": 99, "learning_rate": 0.05, "max_grad_norm": 1e3} | base | options)
+    # The plain quantile loss sees only the sign of an error, and so can miss a small change.
+    settings = {"learning_starts": 99, "learning_rate": 0.05, "max_grad_norm": 1e3, "loss": "huber"}
+    model = quick(ModularDQN, **settings | base | options)
     model.learn(40)
     with torch.no_grad():
         for parameter in model.q_net_target.parameters():

@@ -13,13 +13,15 @@ from tests.helpers import CountingEnv, box, logged, quick, vec_env, weights
 
 
 def test_the_rollout_buffer_holds_what_sb3s_would():
-    def collected(algorithm):
+    def collected(algorithm, **own):
         env = vec_env(PPOPenalty, 2, CountingEnv, length=3, truncates=True)
-        model = algorithm("MlpPolicy", env, n_steps=8, batch_size=8, gamma=0.9, gae_lambda=0.7, seed=0, device="cpu")
+        model = algorithm(
+            "MlpPolicy", env, n_steps=8, batch_size=8, gamma=0.9, gae_lambda=0.7, seed=0, device="cpu", **own
+        )
         model.train = lambda: None
         return model.learn(16).rollout_buffer
 
-    ours, stock = collected(PPOPenalty), collected(PPO)
+    ours, stock = collected(PPOPenalty, auto_scale=False), collected(PPO)
     for name in ("observations", "rewards", "episode_starts", "values", "advantages", "returns"):
         np.testing.assert_allclose(getattr(ours, name), getattr(stock, name), atol=1e-5, err_msg=name)
 
@@ -34,7 +36,9 @@ def test_without_a_penalty_the_update_is_unclipped_ppos(extra):
         "seed": 0,
         "device": "cpu",
     } | extra
-    ours = PPOPenalty("MlpPolicy", vec_env(PPOPenalty, 2, action_space=box(2)), initial_kl_coef=0, **settings)
+    ours = PPOPenalty(
+        "MlpPolicy", vec_env(PPOPenalty, 2, action_space=box(2)), initial_kl_coef=0, auto_scale=False, **settings
+    )
     stock = PPO("MlpPolicy", vec_env(PPOPenalty, 2, action_space=box(2)), clip_range=1e9, **settings)
     stock.policy.load_state_dict(ours.policy.state_dict())
     stock.set_logger(Logger(None, []))

@@ -15,9 +15,22 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ext import REINFORCE, ModularDQN, PPOPenalty, PrioritizedSAC, PrioritizedTD3, QActorCritic
+from sb3_ext import (
+    REINFORCE,
+    ModularDQN,
+    NoisyDQN,
+    PPOPenalty,
+    PrioritizedSAC,
+    PrioritizedTD3,
+    QActorCritic,
+    Rainbow,
+    SoftDQN,
+    SoftQLearning,
+)
 from tests.helpers import ALL, box, quick, stop_at, vec_env
 
 STEPS, PAUSE = 48, 22
@@ -39,6 +52,37 @@ RUNS = {algorithm.__name__: (algorithm, {}, {}) for algorithm in ALL} | {
     "bits_reinforce": (REINFORCE, {"action_space": spaces.MultiBinary(2)}, {}),
     "box_q_actor_critic": (QActorCritic, {"action_space": box(2)}, {}),
 }
+# The defaults of the first release, where they have changed since.
+FIRST_DEFAULTS = {
+    OffPolicyAlgorithm: {"gradient_steps": 1, "priority_beta": 0.4},
+    ModularDQN: {
+        "learning_rate": LinearSchedule(2e-3, 5e-5, 0.9),
+        "exploration_fraction": 0.1,
+        "loss": "huber",
+        "n_steps": 1,
+    },
+    NoisyDQN: {"exploration_initial_eps": 0},
+    SoftDQN: {"exploration_initial_eps": 0, "ent_coef": "auto_0.1"},
+    Rainbow: {"exploration_initial_eps": 0, "exploration_final_eps": 0, "n_steps": 3},
+    PrioritizedSAC: {"learning_rate": 3e-4, "tau": 0.005, "n_steps": 1},
+    PrioritizedTD3: {"learning_rate": 1e-3, "tau": 0.005, "n_steps": 1, "exploration_noise": 0},
+    SoftQLearning: {"learning_rate": 1e-3, "tau": 0.01, "n_particles": 16, "n_value_samples": 16},
+    PPOPenalty: {"learning_rate": 3e-4, "kl_target": 0.01, "ent_coef": 0},
+    REINFORCE: {"learning_rate": 2e-3, "normalize_advantage": False, "ent_coef": 0},
+    QActorCritic: {
+        "learning_rate": LinearSchedule(1e-3, 3e-5, 0.9),
+        "ent_coef": 0.2,
+        "vf_coef": 0.5,
+        "baseline": False,
+        "normalize_advantage": True,
+    },
+}
+
+
+def first_defaults(name):
+    algorithm, _, settings = RUNS[name]
+    parts = [part.items() for kind, part in FIRST_DEFAULTS.items() if issubclass(algorithm, kind)]
+    return {key: value for part in parts for key, value in part if key not in settings} | {"auto_scale": False}
 
 
 def make_env(name):

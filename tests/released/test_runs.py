@@ -8,7 +8,7 @@ import pytest
 from torch.testing import assert_close
 
 from tests.helpers import OFF_POLICY, all_transitions, weights
-from tests.released.runs import PAUSE, RUNS, STEPS, actions_of, make_env, make_model
+from tests.released.runs import PAUSE, RUNS, STEPS, actions_of, first_defaults, make_env, make_model
 
 each_run = pytest.mark.parametrize("name", RUNS)
 # CPUs round differently, and Adam magnifies that.
@@ -37,12 +37,14 @@ def test_a_model_gives_the_same_actions_and_learns_on(name, files):
 
 @each_run
 def test_a_seed_gives_the_same_weights(name, files):
-    assert_close(weights(make_model(name).learn(STEPS)), weights(load(name, files / name)), **ROUNDING)
+    assert_close(
+        weights(make_model(name, **first_defaults(name)).learn(STEPS)), weights(load(name, files / name)), **ROUNDING
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in RUNS if RUNS[name][0] in OFF_POLICY])
 def test_a_replay_buffer_holds_the_same_transitions(name, files):
-    model = make_model(name).learn(STEPS)
+    model = make_model(name, **first_defaults(name)).learn(STEPS)
     collected = all_transitions(model)
     model.replay_buffer.reset()
     model.load_replay_buffer(files / name)

@@ -64,7 +64,7 @@ class Bench:
         policy = TINY_POLICY | settings.pop("policy_kwargs", {})
         policy = {name: value for name, value in policy.items() if value is not None}
         if issubclass(algorithm, Algorithm):
-            settings["compile"] = False
+            settings = {"auto_scale": False, "compile": False} | settings
         self.settings = {"gamma": GAMMA, "learning_rate": LEARNING_RATE, "policy_kwargs": policy, **settings}
         self.model = algorithm("MlpPolicy", env, seed=seed, device="cpu", **self.settings)
         self.model.set_logger(Logger(folder=None, output_formats=[]))

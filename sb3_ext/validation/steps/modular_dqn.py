@@ -25,6 +25,7 @@ ATOMS = np.linspace(-2, 3, 6)  # Some targets fall beyond either end.
 MUNCHAUSEN_SCALE, MUNCHAUSEN_FLOOR = 0.8, -0.7
 TARGET_ENTROPY = 0.2
 SETTINGS = {
+    "loss": "huber",
     "n_atoms": len(ATOMS),
     "v_min": ATOMS[0],
     "v_max": ATOMS[-1],

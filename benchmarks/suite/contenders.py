@@ -1,0 +1,40 @@
+"""Who runs on which task, and where the results are kept."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from benchmarks.suite.training import NORMALIZED, has_box_actions
+
+RESULTS = Path(__file__).with_name("results.jsonl")
+TIMES = Path(__file__).with_name("times.jsonl")
+SEEDS = (101, 102, 103)
+
+DQNS = [
+    "DuelingDQN",
+    "Rainbow",
+    "DoubleDQN",
+    "NoisyDQN",
+    "PrioritizedDQN",
+    "DistributionalDQN",
+    "SoftDQN",
+    "ModularDQN",
+]
+CONTINUOUS = ["PrioritizedSAC", "PrioritizedTD3", "SoftQLearning"]
+PEERS = [name + wrapper for name in ("PPO", "A2C", "DQN", "SAC") for wrapper in (NORMALIZED, "")]
+CONTENDERS = [*DQNS, "PPOPenalty", "REINFORCE", "QActorCritic", *CONTINUOUS, *PEERS]
+RIVAL = "PPO" + NORMALIZED
+# The peers that no target is measured against are slow, and get the first seed alone.
+ONE_SEED = set(PEERS) - {RIVAL, "A2C"}
+TIMED = ["DuelingDQN", "Rainbow", "PPOPenalty", RIVAL]
+# Evaluations per run, where more than two are needed.
+POINTS = dict.fromkeys(TIMED[:3], 10)
+
+
+def takes(contender: str, task: str) -> bool:
+    name = contender.removesuffix(NORMALIZED)
+    return name not in ([*DQNS, "DQN"] if has_box_actions(task) else [*CONTINUOUS, "SAC"])
+
+
+def read(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []

@@ -1,0 +1,193 @@
+"""Keeps a policy's scales fitted to the task."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BaseModel
+from torch import Tensor, nn
+
+from sb3_ext.arrays import as_tensors
+from sb3_ext.base.reviews import Rewards
+from sb3_ext.engine.provenance import is_custom
+from sb3_ext.engine.torch_private import own_buffers
+from sb3_ext.functional import return_moments
+from sb3_ext.networks.scales import FIXED, ObservationScale, OutputScale, Scale, scale_inputs, scale_outputs
+
+EXTRACTORS = ("features_extractor", "pi_features_extractor", "vf_features_extractor")
+# The unit of values follows the returns' spread once that has grown so many times.
+GROWTH = 2
+# It starts anew if it is so many times what the remembered rewards could add up to.
+OUTDATED = 4
+
+
+class Scaler:
+    """Attaches scales to ``policy``. With ``enabled=False`` it does nothing, and the unit is 1.
+
+    :param value_layers: the last layers of the networks that give values, target networks included
+    """
+
+    def __init__(self, policy: nn.Module, value_layers: Sequence[nn.Module], enabled: bool) -> None:
+        self._policy: Any = getattr(policy, "_orig_mod", policy)
+        self._value_layers = list(value_layers) if enabled else []
+        self._values = [scale_outputs(layer) for layer in self._value_layers]
+        self._observations = _scale_extractors(self._policy) if enabled else []
+        if enabled and not self._values:  # For the constants that are given in this unit.
+            if not hasattr(self._policy, "value_scale"):
+                self._policy.value_scale = OutputScale().to(self._policy.device)
+            self._values = [self._policy.value_scale]
+        if enabled:
+            self._policy.save = partial(_save_plain_policy, self._policy)
+
+    def note_initial_weights(self) -> None:
+        unmarked = [scale for scale in self._scales().values() if not scale.fingerprint] if self._values else []
+        fingerprint = self._fingerprint() if unmarked else 0
+        for scale in unmarked:
+            scale.fingerprint.fill_(fingerprint)
+
+    @property
+    def unit(self) -> float:
+        """Of values, in the env's reward units."""
+        return self._values[0].unit.item() if self._values else 1.0
+
+    def in_unit(self, differences: Tensor) -> Tensor:
+        """Differences between values, as a loss should see them. It can be part of a compiled update."""
+        return differences / own_buffers(self._values[0])["unit"] if self._values else differences
+
+    @property
+    def awaits_rewards(self) -> bool:
+        return bool(self._values) and not self._values[0].count
+
+    @property
+    def awaits_observations(self) -> bool:
+        return bool(self._observations) and not next(iter(_by_key(self._observations[0]).values())).count
+
+    @property
+    def scales_observations(self) -> bool:
+        return bool(self._observations)
+
+    def respect_given_weights(self) -> None:
+        """Weights that were set or trained before the first fit expect the env's own units."""
+        scales = self._scales().values()
+        unfitted = [scale for scale in scales if not scale.count]
+        if unfitted and not math.isclose(unfitted[0].fingerprint, self._fingerprint(), rel_tol=1e-6):
+            warnings.warn(
+                "The weights were set before training, so auto_scale leaves the units as they are.", stacklevel=2
+            )
+            for scale in unfitted:
+                scale.count.fill_(FIXED)
+
+    def fit_observations(self, observations: Any, steps: int) -> None:
+        """:param observations: a sample of those of the latest ``steps``"""
+        if not self._observations:
+            return
+        first, *others = self._observations
+        for key, scale in _by_key(first).items():
+            if scale.count != FIXED:
+                scale.fit(as_tensors(observations if key is None else observations[key], scale.count.device), steps)
+        for other in others:
+            for source, destination in zip(first.buffers(), other.buffers(), strict=True):
+                destination.copy_(source)
+
+    def fit_values(self, rewards: Rewards, gamma: float, starts_at_mean: bool) -> float:
+        """Returns the factor by which the values' spread has changed: 1, unless the scale has started anew.
+
+        :param starts_at_mean: start values at the data's mean return, and not as near to zero as is plausible
+        """
+        if not self._values or self._values[0].count == FIXED or not rewards.values.any():
+            return 1.0
+        before = self.unit
+        offset, unit, largest = _size_of_returns(rewards, gamma, starts_at_mean)
+        if self.awaits_rewards or (rewards.has_forgotten and before > OUTDATED * largest):
+            for scale in self._values:
+                scale.offset.fill_(offset)
+                scale.unit.fill_(unit)
+                scale.count.fill_(rewards.values.size)
+            return unit / before
+        if unit > GROWTH * before:
+            self._change_unit_keeping_outputs(unit)
+        return 1.0
+
+    def _change_unit_keeping_outputs(self, unit: float) -> None:
+        """As in PopArt (van Hasselt et al. 2016)."""
+        shrinkage = self.unit / unit
+        for layer in self._value_layers:
+            for parameter in layer.parameters():
+                parameter.detach().mul_(shrinkage)
+        for scale in self._values:
+            scale.unit.fill_(unit)
+
+    def completed(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Another policy's ``state_dict``, with which this one acts the same even if that one had no scales."""
+        identity = {
+            f"{name}.{key}": value
+            for name, scale in self._scales().items()
+            for key, value in scale.fixed_identity().items()
+        }
+        own = self._policy.state_dict().keys()
+        if any("_scale." in name for name in state.keys() - own):
+            raise ValueError("These weights were learned with auto_scale=True, and need a model that has it too.")
+        is_whole_but_unscaled = own - state.keys() == identity.keys()
+        return identity | state if is_whole_but_unscaled else state
+
+    def _scales(self) -> dict[str, Scale]:
+        modules = self._policy.named_modules(remove_duplicate=False)
+        return {name: module for name, module in modules if isinstance(module, Scale)}
+
+    def _fingerprint(self) -> float:
+        """Without target networks, which follow the others before any update."""
+        weights = (weight for name, weight in self._policy.named_parameters() if "target" not in name)
+        return sum(weight.detach().double().abs().sum().item() for weight in weights)
+
+
+def _size_of_returns(rewards: Rewards, gamma: float, starts_at_mean: bool) -> tuple[float, float, float]:
+    """Where values start, their unit, and the most that these rewards could add up to."""
+    values, discounts = torch.from_numpy(rewards.values.ravel()), torch.from_numpy(gamma * ~rewards.terminated.ravel())
+    mean, spread = map(float, return_moments(values, discounts))
+    horizon = float(return_moments(torch.ones_like(values), discounts)[0])
+    low, high = horizon * rewards.values.min(), horizon * rewards.values.max()
+    largest = max(-low, high)
+    if spread <= 1e-6 * largest:  # Every return is the same so far.
+        return mean if starts_at_mean else 0.0, largest / math.sqrt(horizon), largest
+    return mean if starts_at_mean else float(np.clip(0, low, high)), spread, largest
+
+
+def _scale_extractors(policy: Any) -> list[nn.Module]:
+    models = [module for module in policy.modules() if isinstance(module, BaseModel)]
+    extractors = dict.fromkeys(filter(None, (getattr(model, name, None) for model in models for name in EXTRACTORS)))
+    for extractor in extractors:
+        _scale_extractor(extractor, policy.observation_space).to(policy.device)
+    return [extractor.observation_scale for extractor in extractors if hasattr(extractor, "observation_scale")]
+
+
+def _scale_extractor(extractor: Any, space: spaces.Space) -> Any:
+    # A user's own code may take whole numbers for indices or flags.
+    return scale_inputs(extractor, space, keeps_whole_numbers=is_custom(type(extractor)))
+
+
+def _by_key(scale: Any) -> dict[Any, ObservationScale]:
+    return {None: scale} if isinstance(scale, ObservationScale) else dict(zip(scale.keys, scale.scales, strict=True))
+
+
+def scaled_extractor(kind: Any, space: spaces.Space, **arguments: Any) -> nn.Module:
+    """Files of ``policy.save`` name this function."""
+    return _scale_extractor(kind(space, **arguments), space)
+
+
+def _save_plain_policy(policy: Any, path: str) -> None:
+    """SB3's ``policy.save``, in a form that the policy's own class loads: output scales become part of the weights."""
+    data, state = policy._get_constructor_parameters(), policy.state_dict()
+    if any("observation_scale." in name for name in state):
+        data["features_extractor_class"] = partial(scaled_extractor, data["features_extractor_class"])
+    for name, layer in policy.named_modules(remove_duplicate=False):
+        if (scale := getattr(layer, "output_scale", None)) is not None:
+            for key, weight in layer.named_parameters():
+                state[f"{name}.{key}"] = (weight.detach().t() * scale.unit).t()
+            state[f"{name}.bias"] += scale.offset
+    plain = {name: value for name, value in state.items() if not ("output_scale." in name or "value_scale." in name)}
+    torch.save({"state_dict": plain, "data": data}, path)
