@@ -3,6 +3,7 @@
 python -m benchmarks.multi_goal
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,12 @@ from sb3_ext.envs.multi_goal import GOAL_RADIUS, GOALS
 
 ENV, STEPS, EPISODES, SEEDS = "sb3_ext/MultiGoal-v0", 15_000, 400, (31, 32, 33)
 SETTINGS = {"ent_coef": 10.0, "learning_rate": "lin_3e-3", "batch_size": 64, "tau": 0.03, "learning_starts": 5000}
-SETTINGS["policy_kwargs"] = {"net_arch": [128, 128]}
+SETTINGS |= {"train_freq": 1, "auto_scale": False, "policy_kwargs": {"net_arch": [128, 128]}}
 # With prioritized replay off, PrioritizedSAC's update is SB3's SAC.
-ALGORITHMS = {"SoftQLearning": SoftQLearning, "SAC": PrioritizedSAC}
+ALGORITHMS = {
+    "SoftQLearning": partial(SoftQLearning, n_particles=16, n_value_samples=16),
+    "SAC": partial(PrioritizedSAC, n_steps=1),
+}
 STATES = [(0.0, 0.0), (2.5, 2.5)]
 
 

@@ -96,6 +96,8 @@ def test_the_compiled_update_learns():
 
 
 def test_one_soft_q_policy_reaches_all_four_goals():
-    model = SoftQLearning("MlpPolicy", multi_goal.ENV, seed=21, device="cpu", **multi_goal.SETTINGS)
+    model = multi_goal.ALGORITHMS["SoftQLearning"](
+        "MlpPolicy", multi_goal.ENV, seed=21, device="cpu", **multi_goal.SETTINGS
+    )
     _, shares = multi_goal.play(model.learn(multi_goal.STEPS), 400)
     assert shares.min() >= 0.1

@@ -15,9 +15,10 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 from benchmarks.speed.training import make_env, make_model
-from benchmarks.speed.workloads import SB3_DQN, WORKLOADS
+from benchmarks.speed.workloads import OUR_SETTINGS, SB3_DQN, WORKLOADS
 from sb3_ext import PrioritizedDQN, PrioritizedReplayBuffer
 from sb3_ext.base import stepper
+from sb3_ext.zoo.registry import ALGORITHMS
 
 
 def zoo_command(name: str, algo: str, steps: int) -> dict[str, float]:
@@ -26,6 +27,8 @@ def zoo_command(name: str, algo: str, steps: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         config = os.path.join(folder, "settings.py")
         entry = {"policy": workload.policy, "n_timesteps": steps, **workload.settings}
+        if algo in ALGORITHMS:
+            entry |= OUR_SETTINGS.get(workload.ours, {}) | {"auto_scale": False}
         with open(config, "w") as file:
             file.write(f"hyperparams = { ({workload.env: entry})!r}")
         arguments = ["--algo", algo, "--env", workload.env, "-conf", config, "-f", folder, "--seed", "0"]
@@ -69,7 +72,7 @@ class _Watch(BaseCallback):
 
 def long_run() -> dict[str, Any]:
     """Speed and memory over each tenth of a million steps, the first of which fills the buffer."""
-    settings = SB3_DQN | {"buffer_size": 100_000, "n_steps": 3}
+    settings = SB3_DQN | {"buffer_size": 100_000, "n_steps": 3, "auto_scale": False}
     model, watch = (
         PrioritizedDQN("MlpPolicy", make_env(WORKLOADS["dqn_8"]), seed=0, compile=False, **settings),
         _Watch(100_000),

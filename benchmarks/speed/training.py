@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import inspect
 import resource
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import gymnasium
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
-from benchmarks.speed.workloads import WORKLOADS, Workload
+from benchmarks.speed.workloads import OUR_SETTINGS, WORKLOADS, Workload
 
 REPEATS = 3
 MODULES = {"sb3": "stable_baselines3", "sbx": "sbx"}
@@ -39,7 +40,9 @@ def make_model(workload: Workload, contender: str) -> Any:
         algorithm = getattr(importlib.import_module(MODULES[contender]), workload.peers[contender])
     else:
         algorithm = getattr(importlib.import_module("sb3_ext"), workload.ours)
-        settings["compile"] = contender != "eager"
+        ours = OUR_SETTINGS.get(workload.ours, {}) | {"auto_scale": False, "compile": contender != "eager"}
+        known = inspect.signature(algorithm).parameters  # An earlier revision may lack some.
+        settings |= {name: value for name, value in ours.items() if name in known}
     return algorithm(workload.policy, make_env(workload), seed=0, device="cpu", **settings)
 
 

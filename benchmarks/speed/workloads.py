@@ -38,6 +38,25 @@ ZOO_ACROBOT = ZOO_CARTPOLE | {
 ZOO_ATARI = SB3_DQN | {"buffer_size": 10_000, "exploration_final_eps": 0.01, "policy_kwargs": {}}
 RAINBOW = SB3_DQN | {"buffer_size": 100_000, "batch_size": 64, "target_update_interval": 500, "v_min": 0, "v_max": 100}
 RAINBOW |= {"exploration_final_eps": 0, "noisy_sample_freq": 1}
+SB3_PPO = {"learning_rate": 3e-4, "n_steps": 2048, "batch_size": 64, "n_epochs": 10}
+SB3_SAC = {
+    "learning_rate": 3e-4,
+    "learning_starts": 100,
+    "batch_size": 256,
+    "tau": 0.005,
+    "train_freq": 1,
+    "n_steps": 1,
+}
+SB3_SAC |= {"policy_kwargs": {"net_arch": [256, 256]}}
+SB3_TD3 = SB3_SAC | {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [400, 300]}}
+# What only our classes take, for work that the peers' classes can match.
+OUR_SETTINGS: dict[str, dict[str, Any]] = {
+    "ModularDQN": {"loss": "huber"},
+    "SoftDQN": {"loss": "huber", "n_steps": 1},
+    "PrioritizedTD3": {"exploration_noise": 0},
+    "REINFORCE": {"n_episodes": 2, "learning_rate": 2e-3},
+    "SoftQLearning": {"learning_starts": 100, "train_freq": 1, "n_particles": 16, "n_value_samples": 16},
+}
 
 
 @dataclass(frozen=True)
@@ -68,11 +87,11 @@ WORKLOADS = {
     "dqn": _dqn("DQN defaults, CartPole", "CartPole-v1", 1200, 4000, SB3_DQN),
     "zoo_cartpole": _dqn("Zoo's DQN, CartPole", "CartPole-v1", 1536, 1536, ZOO_CARTPOLE),
     "zoo_acrobot": _dqn("Zoo's DQN, Acrobot", "Acrobot-v1", 200, 600, ZOO_ACROBOT),
-    "ppo": Workload("PPOPenalty / PPO, CartPole", "CartPole-v1", "PPOPenalty", _both("PPO"), 2048, 4096),
+    "ppo": Workload("PPOPenalty / PPO, CartPole", "CartPole-v1", "PPOPenalty", _both("PPO"), 2048, 4096, SB3_PPO),
     "ppo_8": Workload(
-        "PPOPenalty / PPO, 8 envs", "CartPole-v1", "PPOPenalty", _both("PPO"), 4096, 4096, {"n_steps": 512}, 8
+        "PPOPenalty / PPO, 8 envs", "CartPole-v1", "PPOPenalty", _both("PPO"), 4096, 4096, SB3_PPO | {"n_steps": 512}, 8
     ),
-    "sac": Workload("PrioritizedSAC / SAC, Pendulum", "Pendulum-v1", "PrioritizedSAC", _both("SAC"), 120, 120),
+    "sac": Workload("PrioritizedSAC / SAC, Pendulum", "Pendulum-v1", "PrioritizedSAC", _both("SAC"), 120, 120, SB3_SAC),
     "td3": Workload(
         "PrioritizedTD3 / TD3, Pendulum",
         "Pendulum-v1",
@@ -80,11 +99,9 @@ WORKLOADS = {
         _both("TD3"),
         120,
         120,
-        {"policy_kwargs": {"net_arch": [400, 300]}},
+        SB3_TD3,
     ),
-    "soft_q": Workload(
-        "SoftQLearning / SAC, each at its defaults", "Pendulum-v1", "SoftQLearning", {"sb3": "SAC"}, 120, 120
-    ),
+    "soft_q": Workload("SoftQLearning / SAC, Pendulum", "Pendulum-v1", "SoftQLearning", {"sb3": "SAC"}, 120, 120),
     "soft_dqn": Workload("SoftDQN / DQN, CartPole", "CartPole-v1", "SoftDQN", {"sb3": "DQN"}, 1200, 4000, SB3_DQN),
     "rainbow": Workload("Rainbow, CartPole", "CartPole-v1", "Rainbow", {"tianshou": "rainbow"}, 400, 1200, RAINBOW),
     "reinforce": Workload(

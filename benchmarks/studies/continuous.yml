@@ -1,13 +1,7 @@
-# Compiling only shortens the study.
 envs: [Pendulum-v1]
 timesteps: 2e4
-seeds: 5
+seeds: 3
 first_seed: 101
-eval_points: 10
+eval_points: 2
 eval_episodes: 20
-algos:
-  - sac
-  - td3
-  - {algo: soft_q, params: {compile: true}}
-  - {algo: prioritized_sac, params: {compile: true}}
-  - {algo: prioritized_td3, params: {compile: true}}
+algos: [prioritized_sac, prioritized_td3, soft_q]

@@ -17,8 +17,8 @@ import torch
 import yaml
 
 from benchmarks.suite import training
-from benchmarks.suite.contenders import CONTENDERS, ONE_SEED, POINTS, RESULTS, SEEDS, TIMED, TIMES, read, takes
-from benchmarks.suite.scoring import SET_ASIDE, TUNING
+from benchmarks.suite.contenders import CONTENDERS, POINTS, RESULTS, SEEDS, TIMED, TIMES, read, runs, takes
+from benchmarks.suite.scoring import TUNING
 
 Job = tuple[str, str, int, int, dict[str, Any]]
 
@@ -36,9 +36,7 @@ def run_all(jobs: list[Job], processes: int) -> Iterator[dict[str, Any]]:
 def fill(path: Path, contenders: list[str], seeds: tuple[int, ...], processes: int) -> None:
     """Each run is stored as it ends, so a stopped command carries on."""
     done = {(row["contender"], row["task"], row["seed"]) for row in read(path)}
-    wanted = [(name, task.__name__, seed) for seed in seeds for name in contenders for task in SET_ASIDE]
-    wanted = [run for run in wanted if run[0] not in ONE_SEED or run[2] == seeds[0]]
-    jobs = [(*run, POINTS.get(run[0], 2), {}) for run in wanted if takes(*run[:2]) and run not in done]
+    jobs = [(*run, POINTS.get(run[0], 2), {}) for run in runs(contenders, seeds) if run not in done]
     for row in run_all(jobs, processes):
         with path.open("a") as file:
             print(json.dumps(row), file=file)

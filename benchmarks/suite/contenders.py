@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from benchmarks.suite.scoring import SET_ASIDE
 from benchmarks.suite.training import NORMALIZED, has_box_actions
 
 RESULTS = Path(__file__).with_name("results.jsonl")
@@ -34,6 +35,12 @@ POINTS = dict.fromkeys(TIMED[:3], 10)
 def takes(contender: str, task: str) -> bool:
     name = contender.removesuffix(NORMALIZED)
     return name not in ([*DQNS, "DQN"] if has_box_actions(task) else [*CONTINUOUS, "SAC"])
+
+
+def runs(contenders: list[str], seeds: tuple[int, ...]) -> list[tuple[str, str, int]]:
+    """On the tasks set aside."""
+    entries = [(name, seed) for seed in seeds for name in contenders if name not in ONE_SEED or seed == seeds[0]]
+    return [(name, task.__name__, seed) for name, seed in entries for task in SET_ASIDE if takes(name, task.__name__)]
 
 
 def read(path: Path) -> list[dict[str, Any]]:

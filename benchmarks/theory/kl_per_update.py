@@ -13,7 +13,10 @@ UPDATES, KL_TARGET, LEARNING_RATES = 40, 0.01, (3e-4, 3e-3)
 SHARED = {"n_steps": 512, "batch_size": 64, "n_epochs": 10, "gae_lambda": 0.95, "max_grad_norm": 0.5, "device": "cpu"}
 LEARNERS = {
     "clipping": (PPO, {"clip_range": 0.2}),
-    "adaptive penalty": (PPOPenalty, {"kl_target": KL_TARGET, "initial_kl_coef": 1.0, "compile": False}),
+    "adaptive penalty": (
+        PPOPenalty,
+        {"kl_target": KL_TARGET, "initial_kl_coef": 1.0, "auto_scale": False, "compile": False},
+    ),
 }
 
 

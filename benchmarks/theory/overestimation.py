@@ -21,6 +21,8 @@ SETTINGS = {
     "exploration_fraction": 0.1,
     "exploration_final_eps": 0.02,
     "policy_kwargs": {"net_arch": [64, 64]},
+    "auto_scale": False,
+    "loss": "huber",
     "device": "cpu",
     "compile": False,
 }

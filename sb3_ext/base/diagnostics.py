@@ -1,4 +1,4 @@
-"""Figures that say why a run does not learn. docs/diagnostics.md explains them."""
+"""Figures that say why a run does not learn. docs/defaults.md explains them."""
 
 import math
 from collections.abc import Iterator

@@ -44,8 +44,11 @@ class Scaler:
         if enabled:
             self._policy.save = partial(_save_plain_policy, self._policy)
 
-    def note_initial_weights(self) -> None:
-        unmarked = [scale for scale in self._scales().values() if not scale.fingerprint] if self._values else []
+    def note_initial_weights(self, again: bool = False) -> None:
+        """:param again: count the present weights as freshly initialised, although they have been set"""
+        unmarked = (
+            [scale for scale in self._scales().values() if again or not scale.fingerprint] if self._values else []
+        )
         fingerprint = self._fingerprint() if unmarked else 0
         for scale in unmarked:
             scale.fingerprint.fill_(fingerprint)

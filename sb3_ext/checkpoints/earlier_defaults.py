@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from sb3_ext.checkpoints.folder import CheckpointFolder
@@ -14,7 +15,8 @@ MARK = "_began_in_version_1"
 def earlier_defaults(folder: str, kind: type, left_open: set[str]) -> tuple[dict[str, Any], Description] | None:
     """The attributes that such a run had in place of today's defaults, and its first call of ``learn``."""
     checkpoints = CheckpointFolder(folder)
-    with warnings.catch_warnings(action="ignore"):  # The checkpointer reports damage.
+    newest = None
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # The checkpointer reports damage.
         newest = checkpoints.newest(lambda _: False) if checkpoints.path.is_dir() else None
     if newest is None:
         return None

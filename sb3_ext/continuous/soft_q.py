@@ -42,7 +42,7 @@ class SoftQLearning(ContinuousControl):
 
     Arguments not listed here are those of SB3's ``SAC``, or mean what they do in ``ModularDQN``.
 
-    :param ent_coef: the temperature α, a number or a schedule
+    :param ent_coef: the temperature α in reward units, a number or a schedule
     :param n_particles: particles per state; half of them move, and the other half give the direction
     :param n_value_samples: actions per state in the estimate of the soft value
     """

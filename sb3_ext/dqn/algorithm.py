@@ -44,7 +44,8 @@ SCREEN_EXPLORATION_STEPS = 50_000
 class ModularDQN(OffPolicy, DQN):
     """SB3's DQN with options that combine. All are off here; each preset turns some on.
 
-    The positional arguments are those of SB3's ``DQN``. An argument left at ``PRESET`` takes the class's own value.
+    The positional arguments are those of SB3's ``DQN``. An argument left at ``PRESET`` takes a value that suits the
+    class and the env; docs/defaults.md lists them.
 
     :param n_steps: how many rewards a return sums before it bootstraps
     :param exploration_fraction: the share of ``learn`` over which ε falls; by default it takes 10,000 steps
@@ -52,7 +53,7 @@ class ModularDQN(OffPolicy, DQN):
     :param loss: "mse" learns the mean return, and with quantiles the exact ones. "huber" is the loss of SB3's DQN.
     :param double: the online network picks the next action and the target network values it
     :param dueling: split Q into V and advantages, centred by their "max" or their "mean"
-    :param noisy: explore with learned noise in the last layer, and in every layer after a learned extractor
+    :param noisy: explore with learned noise in the last layer, and in every dense layer after convolutions
     :param noisy_sigma: the initial scale σ₀ of that noise
     :param noisy_sample_freq: for how many steps each env keeps its noise while collecting
     :param prioritized: replay transitions with large errors more often

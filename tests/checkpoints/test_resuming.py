@@ -105,7 +105,12 @@ def test_resuming_restores_statistics_replay_and_global_random_state(algorithm, 
 def test_epsilon_and_beta_carry_on(tmp_path):
     def make():
         return quick(
-            ModularDQN, prioritized=True, exploration_fraction=1, exploration_final_eps=0, checkpoint_dir=tmp_path
+            ModularDQN,
+            prioritized=True,
+            priority_beta=0.4,
+            exploration_fraction=1,
+            exploration_final_eps=0,
+            checkpoint_dir=tmp_path,
         )
 
     interrupted(make(), 100, at=60)

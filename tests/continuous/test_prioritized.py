@@ -53,6 +53,7 @@ def test_with_exponent_zero_the_update_is_sb3s(algorithm, stock_class, settings,
     stock = stock_class("MlpPolicy", vec_env(algorithm), device="cpu", **settings)
     stock.set_logger(Logger(None, []))
     stock.policy.load_state_dict(ours.policy.state_dict())
+    ours.train(0)  # The diagnostics draw noise of their own.
     before, samples, noises = weights(ours), [], []
     sample, normal = ours.replay_buffer.sample, ours._normal
     ours.replay_buffer.sample = lambda *args, **kwargs: samples.append(sample(*args, **kwargs)) or samples[-1]

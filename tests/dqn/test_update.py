@@ -51,7 +51,13 @@ def test_with_all_options_off_the_update_is_sb3s():
 def q_after_training(base, **options):
     """Q after a few updates on the same transitions."""
     # The plain quantile loss sees only the sign of an error, and so can miss a small change.
-    settings = {"learning_starts": 99, "learning_rate": 0.05, "max_grad_norm": 1e3, "loss": "huber"}
+    settings = {
+        "learning_starts": 99,
+        "learning_rate": 0.05,
+        "max_grad_norm": 1e3,
+        "loss": "huber",
+        "auto_scale": False,
+    }
     model = quick(ModularDQN, **settings | base | options)
     model.learn(40)
     with torch.no_grad():
@@ -147,12 +153,14 @@ def test_importance_weights_change_the_gradient_but_not_the_priorities(head):
 
 
 def test_priorities_are_the_absolute_td_errors():
-    model = quick(PrioritizedDQN, learning_starts=99, learning_rate=0, priority_epsilon=0.25).learn(20)
+    model = quick(PrioritizedDQN, learning_starts=99, learning_rate=0, priority_epsilon=0.25, n_steps=1).learn(20)
     model.train(1, batch_size=200)
     data = all_transitions(model)
     targets = data.rewards + 0.99 * (1 - data.dones) * model.q_net_target(data.next_observations).amax(1, keepdim=True)
     errors = (targets - model.q_net(data.observations).gather(1, data.actions)).detach().flatten()
-    np.testing.assert_allclose(model.replay_buffer.priorities.values[:20], errors.abs() + 0.25, rtol=1e-5)
+    np.testing.assert_allclose(
+        model.replay_buffer.priorities.values[:20], errors.abs() / model._scaler.unit + 0.25, rtol=1e-5
+    )
 
 
 def test_a_perfect_categorical_fit_has_zero_priority():
@@ -163,6 +171,7 @@ def test_a_perfect_categorical_fit_has_zero_priority():
 
 def test_noise_differs_between_updates_and_between_the_networks():
     model, seen = quick(NoisyDQN, learning_starts=99).learn(12), []
+    model.train(0)  # The diagnostics run the network without noise.
     for network in (model.q_net, model.q_net_target):
         network.noisy_layers[0].register_forward_hook(lambda layer, *_: seen.append(tuple(layer.noise.tolist())))
     model.train(2)

@@ -81,15 +81,10 @@ def test_a_stored_trial_converts_to_what_was_sampled(name):
 
 
 @each_name
-def test_every_task_that_fits_has_an_entry(name):
-    algorithm, needed = ALGORITHMS[name][0], {"default"}
-    if algorithm not in CONTINUOUS:
-        needed |= {"CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3"}
-    if not issubclass(algorithm, sb3_ext.ModularDQN):
-        needed |= {"Pendulum-v1", "LunarLanderContinuous-v3"}
-    if issubclass(algorithm, sb3_ext.ModularDQN | sb3_ext.PPOPenalty):
-        needed |= {"atari"}
-    assert needed <= yaml.safe_load(hyperparams_file(name).read_text()).keys()
+def test_the_default_entry_is_the_classs_defaults_and_no_entry_needs_a_second_file(name):
+    entries = yaml.safe_load(hyperparams_file(name).read_text())
+    assert entries["default"].keys() == {"policy", "n_timesteps"}
+    assert not any("normalize" in entry for entry in entries.values())
 
 
 @each_name
@@ -116,7 +111,7 @@ def test_the_default_entry_takes_dict_observations(name, zoo, tmp_path):
 )
 def test_the_entries_for_optional_envs_train_and_play(name, env, sooner, zoo, tmp_path):
     output = zoo("train", "--algo", name, "--env", env, "-n", 256, "--eval-freq", -1, "-params", sooner)
-    assert "Using 'default' hyperparameters" not in output
+    assert ("Using 'default' hyperparameters" in output) == (env == "Hopper-v5")
     assert ALGORITHMS[name][0].load(next(tmp_path.rglob("*.zip")))._n_updates > 0
     assert "Mean reward" in zoo("enjoy", "--algo", name, "--env", env, "-f", "logs", "--no-render", "-n", 1000)
 

@@ -20,9 +20,10 @@ def midpoints(count: int) -> Array:
 
 
 def quantile_loss(quantiles: Array, fractions: Array, targets: Array, threshold: float = 1.0) -> Array:
-    """Σᵢ meanⱼ |τᵢ − 1[u < 0]|·Huber(u), with u = yⱼ − θᵢ."""
+    """Σᵢ meanⱼ |τᵢ − 1[u < 0]|·Huber(u), with u = yⱼ − θᵢ. A threshold of 0 puts |u| in place of Huber."""
     errors = targets[:, None, :] - quantiles[:, :, None]
-    return (np.abs(fractions[..., None] - (errors < 0)) * huber(errors, threshold)).mean(axis=2).sum(axis=1)
+    sizes = huber(errors, threshold) if threshold else np.abs(errors)
+    return (np.abs(fractions[..., None] - (errors < 0)) * sizes).mean(axis=2).sum(axis=1)
 
 
 def project(positions: Array, masses: Array, atoms: Array) -> Array:

@@ -60,21 +60,21 @@ class Backup:
         return softmax(q_values / self.alpha), -self.alpha * log_softmax(q_values / self.alpha)
 
 
-def losses(network: QNetwork, weights: Weights, batch: Batch, targets: Array, huber: bool = True) -> Array:
+def losses(network: QNetwork, weights: Weights, batch: Batch, targets: Array, huber: bool) -> Array:
     predicted = pick(network.outputs(weights, batch.observations), batch.actions)
     if network.head == "categorical":
         return -np.sum(targets * log_softmax(predicted), axis=1)
     if network.head is not None:
-        return action_values.quantile_loss(predicted, network.atoms, targets)
+        return action_values.quantile_loss(predicted, network.atoms, targets, threshold=float(huber))
     errors = (targets - predicted)[:, 0]
     return action_values.huber(errors) if huber else errors**2 / 2
 
 
-def priorities(network: QNetwork, weights: Weights, batch: Batch, targets: Array) -> Array:
+def priorities(network: QNetwork, weights: Weights, batch: Batch, targets: Array, huber: bool) -> Array:
     """|δ| for a scalar head, the KL to the target for a categorical one, the loss for quantiles."""
     if network.head is None:
         return np.abs(targets[:, 0] - pick(network.q_values(weights, batch.observations), batch.actions))
-    loss = losses(network, weights, batch, targets)
+    loss = losses(network, weights, batch, targets, huber)
     if network.head == "categorical":
         return loss + np.sum(targets * np.log(np.where(targets > 0, targets, 1)), axis=1)
     return loss

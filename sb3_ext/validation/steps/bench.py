@@ -14,8 +14,10 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_ext.base.algorithm import Algorithm
+from sb3_ext.base.off_policy import OffPolicy
 from sb3_ext.validation.checks import Trial
 from sb3_ext.validation.departures import Allowed
+from sb3_ext.validation.reference import scales
 from sb3_ext.validation.reference.calculus import Array, Weights, changes
 from sb3_ext.validation.reference.experience import Experience
 from sb3_ext.validation.steps.noise import RecordedNoise, as_array, recording
@@ -30,6 +32,7 @@ N_STEPS = N_ENVS * STEPS_PER_ENV
 # Buffers number transitions step by step; the experience lists them environment by environment.
 STEP_MAJOR = np.arange(N_STEPS).reshape(-1, N_ENVS).T.ravel()
 BATCH_SIZE = 40
+ODD_UNIT = 3000.0
 TINY_POLICY = {"net_arch": [5], "activation_fn": torch.nn.Tanh, "optimizer_class": torch.optim.SGD}
 
 
@@ -59,7 +62,11 @@ class Bench:
     ) -> None:
         self.space = action_space
         self.rng = np.random.default_rng(seed)
-        self._tasks = [ScriptedTask(action_space, seed, 2 * index, scale) for index in range(N_ENVS)]
+        self._is_scaled = settings.get("auto_scale", False)
+        # C51's atoms are given in the env's units, and its rewards stay in them.
+        self._scales_rewards = self._is_scaled and settings.get("distribution") != "categorical"
+        reward_scale = ODD_UNIT if self._scales_rewards else scale
+        self._tasks = [ScriptedTask(action_space, seed, 2 * index, reward_scale) for index in range(N_ENVS)]
         env = DummyVecEnv([partial(lambda task: task, task) for task in self._tasks])
         policy = TINY_POLICY | settings.pop("policy_kwargs", {})
         policy = {name: value for name, value in policy.items() if value is not None}
@@ -72,6 +79,8 @@ class Bench:
         self.parameters: dict[str, torch.Tensor] = dict(self.model.policy.named_parameters())
         # Initial weights hide errors: targets equal their networks, and policies are nearly uniform.
         self.assign({name: 0.5 * scale * self.rng.normal(size=value.shape) for name, value in self.weights().items()})
+        if self._is_scaled:
+            self.model._scaler.note_initial_weights(again=True)
 
     def weights(self) -> Weights:
         return {name: as_array(parameter) for name, parameter in self.parameters.items()}
@@ -90,10 +99,20 @@ class Bench:
         with mock.patch.object(self.model, "train", side_effect=StopIteration), suppress(StopIteration):
             self.model.learn(N_STEPS)
         self.assign(weights)  # DQN copies to its target network while it collects.
+        if self._is_scaled and isinstance(self.model, OffPolicy):
+            self.model.train(gradient_steps=0)  # Fits the scales.
+        if self._scales_rewards and isinstance(getattr(self.model, "ent_coef", None), float):
+            self.model.ent_coef *= scales.return_scale(recorded(self._tasks), GAMMA)[1]
         return self.experience()
 
     def experience(self) -> Experience:
-        return recorded(self._tasks)
+        """In the units that the networks work in."""
+        experience = recorded(self._tasks)
+        if not self._is_scaled:
+            return experience
+        mean, spread = scales.return_scale(experience, GAMMA) if self._scales_rewards else (0, 1)
+        # With rewards of both signs, an off-policy learner's values start at zero.
+        return scales.in_scaled_units(experience, GAMMA, 0 if isinstance(self.model, OffPolicy) else mean, spread)
 
     def train(self) -> Update:
         """An on-policy update."""
@@ -113,7 +132,7 @@ class Bench:
         with mock.patch.object(buffer, "sample", sample), recording(self.model) as noise:
             self.model.train(gradient_steps=1, batch_size=batch_size)
         (batch,) = batches
-        return Update(before, self.weights(), noise, self.experience().find(as_array(batch.observations)))
+        return Update(before, self.weights(), noise, recorded(self._tasks).find(as_array(batch.observations)))
 
 
 def replay_bench(algorithm: Callable[..., Any], space: spaces.Space, seed: int, **settings: Any) -> Bench:

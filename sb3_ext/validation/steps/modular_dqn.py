@@ -25,7 +25,6 @@ ATOMS = np.linspace(-2, 3, 6)  # Some targets fall beyond either end.
 MUNCHAUSEN_SCALE, MUNCHAUSEN_FLOOR = 0.8, -0.7
 TARGET_ENTROPY = 0.2
 SETTINGS = {
-    "loss": "huber",
     "n_atoms": len(ATOMS),
     "v_min": ATOMS[0],
     "v_max": ATOMS[-1],
@@ -50,6 +49,8 @@ class Options:
     priority_mode: str = "proportional"
     n_steps: int = 1
     max_grad_norm: float = math.inf
+    loss: str = "mse"
+    auto_scale: bool = False
 
     def chosen(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value != getattr(Options, name)}
@@ -68,13 +69,14 @@ class Options:
             "dqn.noisy": self.noisy,
             "dqn.rank" if self.priority_mode == "rank" else "dqn.per": self.prioritized,
             "dqn.priority": self.prioritized,
+            "scale.units": self.auto_scale,
             "dqn.nstep": self.n_steps > 1,
         }
         return " ".join(name for name, used in uses.items() if used)
 
     def departures(self) -> tuple[Departure, ...]:
         applies = {
-            departures.HUBER: self.distribution is None,
+            departures.HUBER: self.distribution is None and self.loss == "huber",
             departures.GRADIENT_CLIPPING: self.max_grad_norm < math.inf,
         }
         return tuple(departure for departure, applied in applies.items() if applied)
@@ -114,16 +116,18 @@ def modular_dqn(seed: int, algorithm: Any, options: Options, **passed: Any) -> T
     q_values = backup.online.mean(backup.online.outputs(before, batch.observations))
     entropy = np.average(boltzmann_entropy(q_values, ALPHA), weights=importance)
 
+    rounded = options.loss == "huber" and options.distribution is not None
+
     def reference(allowed: Allowed) -> Weights:
         def loss(weights: Weights) -> float:
-            losses = q_targets.losses(backup.online, weights, batch, targets, departures.HUBER in allowed)
+            losses = q_targets.losses(backup.online, weights, batch, targets, rounded or departures.HUBER in allowed)
             return (importance * losses).mean()
 
         limit = options.max_grad_norm if departures.GRADIENT_CLIPPING in allowed else math.inf
         slopes = shorten(gradient(loss, before, "q_net."), limit)
         return descend(before, slopes | temperature_gradient(before, entropy - TARGET_ENTROPY, allowed), LEARNING_RATE)
 
-    new_errors = q_targets.priorities(backup.online, before, batch, targets)
+    new_errors = q_targets.priorities(backup.online, before, batch, targets, rounded)
     return replay.also_check(update.trial(reference), update.rows, new_errors)
 
 
@@ -150,7 +154,13 @@ MUNCHAUSEN = {"munchausen": True, "ent_coef": ALPHA}
 
 CHECKS = (
     combined(),
+    combined(loss="huber"),
+    combined(loss="huber", distribution="quantile", prioritized=True),
     combined(n_steps=3, max_grad_norm=0.1),
+    combined(auto_scale=True),
+    combined(auto_scale=True, distribution="quantile", double=True, dueling="max", prioritized=True, n_steps=3),
+    combined(auto_scale=True, ent_coef=ALPHA, noisy=True, n_steps=3),
+    combined(auto_scale=True, **RAINBOW),
     combined(**MUNCHAUSEN),
     # With the presets below, each head meets each backup, both kinds of dueling, noise and priorities.
     combined(**MUNCHAUSEN, dueling="mean", n_steps=3),

@@ -53,6 +53,7 @@ def reinforce(seed: int, space: SpaceFactory = task.discrete, **settings: Any) -
 
 
 def q_actor_critic(seed: int, space: SpaceFactory = task.discrete, discounted: bool = False, **settings: Any) -> Trial:
+    settings = {"baseline": False} | settings
     bench = Bench(QActorCritic, space(), seed, n_steps=STEPS_PER_ENV, **PLAIN | settings)
     rollout = Rollout(bench)
     update, batch = bench.train(), rollout.experience.n_step(np.arange(N_STEPS), GAMMA, n_steps=1)
@@ -77,6 +78,9 @@ def q_actor_critic(seed: int, space: SpaceFactory = task.discrete, discounted: b
 
     def reference(allowed: Allowed) -> Weights:
         phi = q_values(update.before, batch.observations, batch.actions)
+        if settings["baseline"]:
+            means = rollout.policy(update.before).sample(np.zeros_like(batch.actions))
+            phi = phi - q_values(update.before, batch.observations, means)
         phi = weigh(phi, rollout.experience.times, allowed, discounted)
 
         def actor_loss(weights: Weights) -> float:
@@ -158,6 +162,10 @@ CHECKS = (
         partial(q_actor_critic, discounted=True, normalize_advantage=True),
         UNWEIGHTED,
     ),
+    StepCheck(
+        "QActorCritic", "pg.qcritic", "Box: baseline=True", partial(q_actor_critic, space=task.wide_box, baseline=True)
+    ),
+    StepCheck("PPOPenalty", "ppo.penalty scale.units", "auto_scale=True", partial(ppo_penalty, auto_scale=True)),
     StepCheck("PPOPenalty", "gae.sum", GAE, stored_advantages(PPOPenalty, batch_size=N_STEPS)),
     penalty_check("Discrete; KL just below δ/1.5 halves β", kl_over_target=1 / 1.51),
     penalty_check("MultiDiscrete; KL just above δ/1.5 keeps β", space=task.multi_discrete, kl_over_target=1 / 1.49),

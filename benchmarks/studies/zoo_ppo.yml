@@ -3,4 +3,4 @@ timesteps: {CartPole-v1: 1e5, Acrobot-v1: 1e5, MountainCar-v0: 2e5, Pendulum-v1:
 seeds: 5
 first_seed: 101
 eval_episodes: 20
-algos: [ppo, reinforce, q_actor_critic, ppo_penalty]
+algos: [ppo]

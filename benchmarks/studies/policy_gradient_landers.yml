@@ -1,8 +1,0 @@
-# Few evaluation points, since a lander that hovers plays for 1,000 steps.
-envs: [LunarLander-v3, LunarLanderContinuous-v3]
-timesteps: 4e5
-seeds: 5
-first_seed: 101
-eval_points: 5
-eval_episodes: 20
-algos: [ppo, reinforce, q_actor_critic, ppo_penalty]
