@@ -5,6 +5,7 @@ from typing import Any
 
 import stable_baselines3
 from gymnasium import spaces
+from gymnasium.wrappers import FlattenObservation
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
@@ -31,9 +32,8 @@ def budget(contender: str, task: str) -> int:
     return 15_000 if has_box_actions(task) else 50_000
 
 
-def _normalized(env: VecEnv) -> VecNormalize:
+def _normalized(env: VecEnv, space: spaces.Space) -> VecNormalize:
     """As far as the space allows."""
-    space = env.observation_space
     if isinstance(space, spaces.Dict):
         return VecNormalize(env, norm_obs_keys=[key for key, part in space.items() if isinstance(part, spaces.Box)])
     return VecNormalize(env, norm_obs=isinstance(space, spaces.Box))
@@ -41,14 +41,18 @@ def _normalized(env: VecEnv) -> VecNormalize:
 
 def run(contender: str, task: str, seed: int, points: int, **settings: Any) -> dict[str, Any]:
     """The greedy policy's score at evenly spaced steps, and the CPU seconds of training up to each."""
-    env = make_vec_env(TASKS[task], seed=seed)
-    normalizer = _normalized(env) if contender.endswith(NORMALIZED) else None
+    # SB3's off-policy algorithms cannot take Discrete observations through VecNormalize, so they get them one-hot.
+    space = TASKS[task]().observation_space
+    is_one_hot = contender == "DQN" + NORMALIZED and isinstance(space, spaces.Discrete)
+    env = make_vec_env(TASKS[task], seed=seed, wrapper_class=FlattenObservation if is_one_hot else None)
+    normalizer = _normalized(env, space) if contender.endswith(NORMALIZED) else None
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
     started = time.process_time()
     model = algorithm_of(contender)(policy, normalizer or env, seed=seed, device="cpu", **settings)
     steps, scores, seconds = budget(contender, task), [], []
 
     def act(observation: Any) -> Any:
+        observation = spaces.flatten(space, observation) if is_one_hot else observation
         return model.predict(normalizer.normalize_obs(observation) if normalizer else observation, deterministic=True)[
             0
         ]

@@ -1,7 +1,9 @@
 """The base of every algorithm. It builds a model's parts, and calls them from ``learn``, ``predict`` and ``save``."""
 
 import operator
+import sys
 import time
+import warnings
 import zipfile
 from abc import abstractmethod
 from collections import deque
@@ -27,8 +29,9 @@ from sb3_ext.base.spaces import agent_space, as_agent_sees, check_spaces, policy
 from sb3_ext.base.stepper import EnvStepper
 from sb3_ext.base.watch import Watch
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL, Checkpointer
+from sb3_ext.checkpoints.descriptions import Description
 from sb3_ext.checkpoints.earlier_defaults import earlier_defaults
-from sb3_ext.checkpoints.identity import Description, History, differences
+from sb3_ext.checkpoints.identity import DifferentRunError, History, differences
 from sb3_ext.checkpoints.run_state import RunState
 from sb3_ext.engine import Learner
 from sb3_ext.engine.provenance import custom_methods, depends_on_mode
@@ -78,6 +81,8 @@ class Algorithm(BaseAlgorithm):
     rate_halved_at: ClassVar[int]
     # Settings whose defaults depend on the number of envs.
     following_n_envs: ClassVar[tuple[str, ...]] = ()
+    # Settings whose defaults change as the model learns.
+    moving_defaults: ClassVar[tuple[str, ...]] = ("learning_rate",)
 
     gamma: float
     auto_scale: bool
@@ -167,14 +172,25 @@ class Algorithm(BaseAlgorithm):
         self._check_settings()
         earlier = vars(self).get("_defaulted", {"net_arch": chosen.get("net_arch")})
         self._defaulted: dict[str, Any] = earlier | {name: getattr(self, name) for name in left_open}
+        moving = {
+            name: chosen[name] for name in self.moving_defaults if name in left_open and isinstance(chosen[name], float)
+        }
+        self._first_defaults: dict[str, float] = vars(self).get("_first_defaults", {}) | moving
 
     def _is_default(self, name: str) -> bool:
         """Whether the caller left a setting open, and nothing has changed it since."""
         return name in self._defaulted and self._defaulted[name] == getattr(self, name)
 
-    def _in_reward_units(self, name: str, value: float) -> float:
-        """A caller gives a setting in the env's reward units, whereas its default is in the unit of the values."""
-        return value * self._scaler.unit if self._is_default(name) else value
+    def _default_now(self, name: str) -> float:
+        """One of ``moving_defaults``. The learning rate decays, and the others are in the unit of the values."""
+        factor = decay(self.num_timesteps, self.rate_halved_at) if name == "learning_rate" else self._scaler.unit
+        return self._first_defaults[name] * factor
+
+    def _show_moving_defaults(self) -> None:
+        """A script that reads such a setting, or halves it, must get the value that is in use."""
+        for name in filter(self._is_default, self._first_defaults):
+            self._defaulted[name] = vars(self)[name] = self._default_now(name)
+        self._start_watching()
 
     def _setup_model(self) -> None:
         self._resolve_defaults()
@@ -186,6 +202,7 @@ class Algorithm(BaseAlgorithm):
         with replaced(self, **self._settings_for_sb3()):
             super()._setup_model()  # type: ignore[safe-super]
         self._wire(self.compile is True)
+        self._history.expect(self.policy.parameters(), self._n_updates)
 
     def _check_policy(self) -> None:
         """Refuse what has been put into the policy itself since its class was checked."""
@@ -217,8 +234,12 @@ class Algorithm(BaseAlgorithm):
         given = partial(value_at, "learning_rate", self.learning_rate)
         self.lr_schedule = self._default_learning_rate if self._is_default("learning_rate") else given
 
+    def _has_usual_schedule(self) -> bool:
+        """False once a script has put a function of its own into ``lr_schedule``."""
+        return self.lr_schedule == self._default_learning_rate or getattr(self.lr_schedule, "func", None) is value_at
+
     def _default_learning_rate(self, progress_remaining: float) -> float:
-        return self._defaulted["learning_rate"] * decay(self.num_timesteps, self.rate_halved_at)
+        return self._default_now("learning_rate")
 
     def _wire(self, compile: bool | str) -> None:
         self._scaler = Scaler(self.policy, self._value_layers() if self.auto_scale else [], self.auto_scale)
@@ -297,17 +318,30 @@ class Algorithm(BaseAlgorithm):
             return self
 
         names = {*settings.argument_names(type(self)), *self.setting_rules} - {"n_envs"}
-        state = RunState(self, names | {"policy_class", "observation_space", "action_space"})
+        names |= {"policy_class", "observation_space", "action_space"}
         asked = {"algorithm": type(self), "total_timesteps": steps, "reset_num_timesteps": reset_num_timesteps}
-        if not self._history.calls:
-            env = self.env
-            self._adopt_earlier_defaults(lambda: self._history.followed_by(env, asked | state.settings())[0])
-        calls = self._history.followed_by(self.env, asked | state.settings())
-        checkpointer = Checkpointer(self.checkpoint_dir, state, calls, callback)
-        with replaced(self, _checkpointer=checkpointer, _custom_logger=self._custom_logger):
-            checkpointer.run(learn, steps, reset_num_timesteps)
-        self._history.calls = calls
+        if self._history.position == 0:
+            self._adopt_earlier_defaults(lambda: self._describe_call(asked | RunState(self, names).settings()))
+        state = RunState(self, names)
+        call = self._describe_call(asked | state.settings())
+        checkpointer = Checkpointer(self.checkpoint_dir, state, self._history, call, callback)
+        try:
+            with replaced(self, _checkpointer=checkpointer, _custom_logger=self._custom_logger):
+                checkpointer.run(learn, steps, reset_num_timesteps)
+        except DifferentRunError:
+            raise
+        except BaseException:
+            self._history.repeats(call)
+            raise
+        self._history.expect(self.policy.parameters(), self._n_updates)
         return self
+
+    def _describe_call(self, asked: dict[str, Any]) -> Description:
+        assert self.env is not None
+        scheduled = [name for name in ("learning_rate", "exploration_fraction", "ent_coef") if self._is_default(name)]
+        asked = asked | {"default schedules": " ".join(scheduled)}
+        asked |= {name: value for name, value in self._first_defaults.items() if self._is_default(name)}
+        return self._history.describe_call(self.env, asked, self.policy.parameters(), self._n_updates)
 
     def _adopt_earlier_defaults(self, describe_call: Callable[[], Description]) -> None:
         """Carry on a run that began under the defaults of format version 1, if that is what the folder holds."""
@@ -318,12 +352,14 @@ class Algorithm(BaseAlgorithm):
             return
         adopted, first_call = found
         with replaced(self, **adopted):
-            is_same_run = not any(differences(first_call, describe_call()))
+            is_same_run = not differences(first_call, describe_call())[0]
         if is_same_run:
             vars(self).update(adopted)
             vars(self).pop("replay_buffer", None)
-            with replaced(self, _history=self._history):
-                self._setup_model()
+            was_given_weights = first_call["starting weights"] != "null"
+            self._setup_model()
+            if was_given_weights:
+                self._history.repeats(first_call)
 
     def _learn(self, steps: Any, reset: bool, **options: Any) -> None:
         self._follow_changes()
@@ -415,6 +451,7 @@ class Algorithm(BaseAlgorithm):
         if self.auto_scale:
             figures["value_unit"] = self._scaler.unit
         self._diagnostics |= figures
+        self._show_moving_defaults()
         self._record_diagnostics()
 
     def _record_diagnostics(self) -> None:
@@ -499,7 +536,19 @@ class Algorithm(BaseAlgorithm):
         :param exclude: attributes to leave out
         :param include: attributes to save that are left out by default, such as ``"replay_buffer"``
         """
-        models.save_model(path, self, exclude or (), include or ())
+        if "replay_buffer" not in (include := list(include or ())) or self._may_save_experience(path, ".zip"):
+            models.save_model(path, self, exclude or (), include)
+
+    def _may_save_experience(self, path: File, suffix: str) -> bool:
+        """While a script passes through calls that had finished, the replay buffer is not the one that they left."""
+        if not self._history.has_other_experience:
+            return True
+        destination = archive.destination(path, suffix)
+        if destination is not None and destination.exists():
+            print(f"Kept {destination} as the run's earlier start saved it.", file=sys.stderr)
+            return False
+        warnings.warn("The saved replay buffer is that of the newest checkpoint, and not this call's.", stacklevel=3)
+        return True
 
     @classmethod
     def load(
@@ -533,7 +582,6 @@ class Algorithm(BaseAlgorithm):
                 if data["n_envs"] != saved_n_envs:
                     defaults.reopen(data, cls.following_n_envs)
             model = loading.build_model(file, cls, data, kwargs, device, trusted)
-        model._history.note_weights(model.policy.parameters())
         model._torch_seed = torch.initial_seed()
         if model.seed is None:
             model._seed_generators(int(torch.randint(2**62, ())))
@@ -562,4 +610,3 @@ class Algorithm(BaseAlgorithm):
             state_dicts["policy"] = self._scaler.completed(state_dicts["policy"])
         super().set_parameters(state_dicts, exact_match)
         models.restore_variables(self, tensors)
-        self._history.note_weights(self.policy.parameters())

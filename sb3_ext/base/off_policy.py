@@ -21,6 +21,7 @@ from sb3_ext.arrays import as_array
 from sb3_ext.base import memory, settings
 from sb3_ext.base.algorithm import Algorithm
 from sb3_ext.base.batches import Batch, BatchSource, CompactSource, RewardNormalizer, source_for, sums_rewards
+from sb3_ext.base.defaults import convolves
 from sb3_ext.base.diagnostics import action_spread, watching_units
 from sb3_ext.base.reviews import ReplayClock, Rewards
 from sb3_ext.base.schedules import MIN_TEMPERATURE, value_at
@@ -35,7 +36,7 @@ from sb3_ext.replay.priorities import PRIORITY_MODES
 from sb3_ext.scoped import replaced
 
 SURVEY_ROWS = 1024
-DIAGNOSED_ROWS = 64
+IMAGE_SURVEY_ROWS = 64
 
 
 class OffPolicy(Algorithm, OffPolicyAlgorithm):
@@ -66,6 +67,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         "_replay_clock",
     )
     following_n_envs = ("train_freq", "gradient_steps")
+    moving_defaults = ("learning_rate", "ent_coef", "munchausen_clip")
     default_log_interval = 4
 
     replay_buffer: ReplayBuffer
@@ -156,7 +158,8 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
             scaler.respect_given_weights()
         if scaler.scales_observations:
             scaler.fit_observations(source.survey(SURVEY_ROWS, new_rows).observations, new_rows * self.n_envs)
-        self._fit_values(rewards, starts_at_mean=False)
+        relabels = isinstance(source.buffer, HerReplayBuffer)  # Then the rewards that count are not the stored ones.
+        self._fit_values(Rewards.of_batch(source.survey(SURVEY_ROWS)) if relabels else rewards, starts_at_mean=False)
         self._awaits_rewards = scaler.awaits_rewards or not rewards.values.any()
         self._has_first_reward = False
         with torch.no_grad():
@@ -167,7 +170,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         # Windows long enough that little of their return is itself a prediction.
         has_windows = isinstance(source, CompactSource)
         with replaced(source.buffer, **{"n_steps": min(int(3 / (1.001 - self.gamma)), 300)} if has_windows else {}):
-            batch = source.survey(DIAGNOSED_ROWS, new_rows)
+            batch = source.survey(IMAGE_SURVEY_ROWS if convolves(self) else SURVEY_ROWS, new_rows)
         figures = {"action_spread": action_spread(as_array(batch.actions.flatten(1)), self.action_space)}
         with watching_units(self.policy, figures):
             figures["predicted_q"] = self._q_values(batch.observations, batch.actions).mean().item()
@@ -226,6 +229,8 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
             normalizer = RewardNormalizer(normalizer)
         annealed = (self.priority_beta - self.priority_final_beta) * self._current_progress_remaining
         beta = self.priority_final_beta + annealed if self.prioritized else None
+        if self.n_steps > 1 and not sums_rewards(type(self.replay_buffer)) and self._is_default("n_steps"):
+            self.n_steps = self._defaulted["n_steps"] = 1
         return source_for(self.replay_buffer, self.gamma, self.n_steps, beta, normalizer)
 
     def _check_settings(self) -> None:
@@ -235,8 +240,8 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
 
     def _temperature(self) -> float:
         """The present value of an ``ent_coef`` that is a number or a schedule, in the env's reward units."""
-        value = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)  # type: ignore[attr-defined]
-        return max(self._in_reward_units("ent_coef", value), MIN_TEMPERATURE * self._scaler.unit)
+        setting = self._default_now("ent_coef") if self._is_default("ent_coef") else vars(self)["ent_coef"]
+        return max(value_at("ent_coef", setting, self._current_progress_remaining), MIN_TEMPERATURE * self._scaler.unit)
 
     def _defaults(self) -> dict[str, Any]:
         # Below β = 1, rare large rewards count for more than their share. The floor bounds the importance weights.
@@ -326,8 +331,9 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         """Save the filled rows. If that fails or is interrupted, a file already at ``path`` stays as it was."""
         if self.replay_buffer is None:
             raise ValueError("The model has no replay buffer to save.")
-        with archive.writing(path, ".pkl", "replay buffer") as file:
-            buffers.write_buffer(file, self.replay_buffer)
+        if self._may_save_experience(path, ".pkl"):
+            with archive.writing(path, ".pkl", "replay buffer") as file:
+                buffers.write_buffer(file, self.replay_buffer)
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True, *, trusted: bool | None = None) -> None:
         """Replace the buffer's contents. Returns are formed with this model's ``gamma`` and ``n_steps``.

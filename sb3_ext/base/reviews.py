@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_ext.arrays import map_arrays
+from sb3_ext.arrays import as_array, map_arrays
+from sb3_ext.base.batches import Batch
 
 # A reward that alone lies this many times further out than all the others is taken for a glitch when sizing things.
 LONE_OUTLIER = 100
@@ -28,6 +29,12 @@ class Rewards(NamedTuple):
         values = buffer.rewards[order] if normalizer is None else normalizer.normalize_reward(buffer.rewards[order])
         ended = buffer.dones[order] > 0
         return cls(values.astype(float), ended, ended & (buffer.timeouts[order] == 0), buffer.full)
+
+    @classmethod
+    def of_batch(cls, batch: Batch) -> "Rewards":
+        """Single steps, in no order."""
+        terminated = as_array(batch.discounts == 0)[:, None]
+        return cls(as_array(batch.rewards).astype(float)[:, None], np.ones_like(terminated), terminated)
 
     def without_lone_outlier(self) -> "Rewards":
         if self.values.size < 2:

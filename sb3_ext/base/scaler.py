@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.policies import BaseModel
+from stable_baselines3.common.policies import BaseModel, BasePolicy
 from torch import Tensor, nn
 
 from sb3_ext.arrays import as_tensors
@@ -17,32 +17,34 @@ from sb3_ext.base.reviews import Rewards
 from sb3_ext.engine.provenance import is_custom
 from sb3_ext.engine.torch_private import own_buffers
 from sb3_ext.functional import return_moments
-from sb3_ext.networks.scales import FIXED, ObservationScale, OutputScale, Scale, scale_inputs, scale_outputs
+from sb3_ext.networks.scales import FIXED, ObservationScale, OutputScale, Scale, last_layer, scale_inputs, scale_outputs
 
 EXTRACTORS = ("features_extractor", "pi_features_extractor", "vf_features_extractor")
 # The unit of values follows the returns' spread once that has grown so many times.
 GROWTH = 2
 # It starts anew if it is so many times what the remembered rewards could add up to.
 OUTDATED = 4
+ENOUGH_STEPS = 500
 
 
 class Scaler:
     """Attaches scales to ``policy``. With ``enabled=False`` it does nothing, and the unit is 1.
 
-    :param value_layers: the last layers of the networks that give values, target networks included
+    :param value_layers: the networks that give values, or their last layers,, target networks included
     """
 
     def __init__(self, policy: nn.Module, value_layers: Sequence[nn.Module], enabled: bool) -> None:
         self._policy: Any = getattr(policy, "_orig_mod", policy)
-        self._value_layers = list(value_layers) if enabled else []
-        self._values = [scale_outputs(layer) for layer in self._value_layers]
+        self._value_layers = list(map(last_layer, value_layers)) if enabled else []
+        self._values = [scale_outputs(layer, OutputScale()) for layer in self._value_layers]
         self._observations = _scale_extractors(self._policy) if enabled else []
         if enabled and not self._values:  # For the constants that are given in this unit.
             if not hasattr(self._policy, "value_scale"):
                 self._policy.value_scale = OutputScale().to(self._policy.device)
             self._values = [self._policy.value_scale]
-        if enabled:
-            self._policy.save = partial(_save_plain_policy, self._policy)
+        for model in self._policy.modules() if enabled else ():
+            if isinstance(model, BasePolicy):
+                model.save = partial(_save_plain_policy, model)  # type: ignore[method-assign]
 
     def note_initial_weights(self, again: bool = False) -> None:
         """:param again: count the present weights as freshly initialised, although they have been set"""
@@ -112,7 +114,10 @@ class Scaler:
                 scale.unit.fill_(unit)
                 scale.count.fill_(rewards.values.size)
             return unit / before
-        if unit > GROWTH * before:
+        # A few steps, as just after a load, say less than those that the unit came from.
+        are_enough = rewards.values.size >= min(self._values[0].count.item(), ENOUGH_STEPS)
+        differ = np.ptp(rewards.values) > 0 or rewards.terminated.any()
+        if are_enough and differ and unit > GROWTH * before:
             self._change_unit_keeping_outputs(unit)
         return 1.0
 
@@ -185,7 +190,7 @@ def scaled_extractor(kind: Any, space: spaces.Space, **arguments: Any) -> nn.Mod
 def _save_plain_policy(policy: Any, path: str) -> None:
     """SB3's ``policy.save``, in a form that the policy's own class loads: output scales become part of the weights."""
     data, state = policy._get_constructor_parameters(), policy.state_dict()
-    if any("observation_scale." in name for name in state):
+    if "features_extractor_class" in data and any("observation_scale." in name for name in state):
         data["features_extractor_class"] = partial(scaled_extractor, data["features_extractor_class"])
     for name, layer in policy.named_modules(remove_duplicate=False):
         if (scale := getattr(layer, "output_scale", None)) is not None:

@@ -5,8 +5,8 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
+from sb3_ext.checkpoints.descriptions import Description
 from sb3_ext.checkpoints.folder import CheckpointFolder
-from sb3_ext.checkpoints.identity import Description
 from sb3_ext.files import archive, migrations, models
 
 MARK = "_began_in_version_1"
@@ -17,7 +17,7 @@ def earlier_defaults(folder: str, kind: type, left_open: set[str]) -> tuple[dict
     checkpoints = CheckpointFolder(folder)
     newest = None
     with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # The checkpointer reports damage.
-        newest = checkpoints.newest(lambda _: False) if checkpoints.path.is_dir() else None
+        newest = checkpoints.newest(verified=False) if checkpoints.path.is_dir() else None
     if newest is None:
         return None
     added = migrations.from_version_1({}, models.lineage(kind))

@@ -1,17 +1,26 @@
 """What a checkpoint holds. It is a model file with more in it, so ``load`` opens one too."""
 
+import warnings
 import zipfile
 from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.logger import configure
-from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from sb3_ext.arrays import as_tensors
+from sb3_ext.checkpoints import envs, logs
 from sb3_ext.checkpoints.identity import NOT_SETTINGS
 from sb3_ext.files import archive, models
 from sb3_ext.files.plain_data import plain_entries
+from sb3_ext.files.schedules import tabulated
 from sb3_ext.scoped import global_random_state, set_global_random_state
+
+# A larger replay buffer is written at the end of a call only once a twentieth of it is new.
+SMALL_REPLAY_BYTES = 2**22
+# What talking to a dead worker raises.
+LOST_WORKER = (EOFError, ConnectionError)
 
 
 class RunState:
@@ -23,6 +32,8 @@ class RunState:
     def __init__(self, model: Any, setting_names: Collection[str]) -> None:
         self._model = model
         self._setting_names = setting_names
+        self._at_start = {name: vars(model).get(name) for name in (*setting_names, "lr_schedule")}
+        self._statistics = envs.statistics_of(model.env)
 
     @property
     def steps(self) -> int:
@@ -35,37 +46,84 @@ class RunState:
     def settings(self) -> dict[str, Any]:
         return self._split_data()[0]
 
-    def write(self, file: zipfile.ZipFile, with_experience: bool) -> None:
+    def is_worth_writing_whole(self, last_written_at: int) -> bool:
+        """Whether the steps since then repay the time, so that many short calls do not grow slower."""
+        buffer = getattr(self._model, "replay_buffer", None)
+        if buffer is None or not hasattr(buffer, "filled_bytes") or not 0 < last_written_at <= self.steps:
+            return True
+        is_small = buffer.filled_bytes <= SMALL_REPLAY_BYTES
+        return is_small or 20 * (self.steps - last_written_at) >= buffer.size() * buffer.n_envs
+
+    def write(self, file: zipfile.ZipFile, whole: bool) -> None:
+        """:param whole: with the optimisers and the experience, which only further training needs"""
         model = self._model
         settings, rest = self._split_data()
         rest = plain_entries(rest)  # The script will attach its own objects again.
-        models.write_model(file, model, settings | rest)
-        # A callback may have changed these since they were compared with the script's.
-        numbers = {name: value for name, value in settings.items() if isinstance(value, int | float)}
+        models.write_model(file, model, settings | rest if whole else {}, with_optimizers=whole)
+        with suppress(*LOST_WORKER):
+            self._statistics = envs.statistics_of(model.env)
         state = {
-            "attributes": {name: value for name, value in (rest | numbers).items() if name not in NOT_SETTINGS},
+            "attributes": {
+                name: value for name, value in (rest | self._changed(settings)).items() if name not in NOT_SETTINGS
+            },
             "rng": model._rng.bit_generator.state,
             "global_rng": global_random_state(),
-            "statistics": {name: vars(running) for name, running in self._running_statistics().items()},
+            "statistics": self._statistics,
             "held_noise": model._held_noise,
         }
         archive.write_entries(file, "state", state)
-        if with_experience:
+        if whole:
             model._write_experience(file)
 
-    def read(self, file: zipfile.ZipFile, with_experience: bool) -> None:
-        model, state = self._model, archive.read_entries(file, "state")
-        vars(model).update(state["attributes"])
-        models.restore_tensors(model, models.read_tensors(file))
-        model._rng.bit_generator.state = state["rng"]
-        set_global_random_state(state["global_rng"])
-        model._held_noise = None if state["held_noise"] is None else as_tensors(state["held_noise"], model.device)
-        for name, running in self._running_statistics().items():
-            vars(running).update(state["statistics"][name])
-        # The episodes in progress start again, and not as a replay of the run's first ones.
-        model._stepper.seed(int(model._rng.integers(2**31)))
-        if with_experience:
-            model._read_experience(file)
+    def _changed(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The settings that a callback may have changed since they were compared with the script's."""
+        model = self._model
+        moved = {name for name, value in self._at_start.items() if vars(model).get(name) is not value}
+        changed = {name: value for name, value in settings.items() if name in moved or isinstance(value, int | float)}
+        if "lr_schedule" in moved and not model._has_usual_schedule():
+            changed["lr_schedule"] = tabulated("lr_schedule", model.lr_schedule, model._current_progress_remaining)
+        return plain_entries(changed)
+
+    def read(self, path: Path, whole: bool) -> None:
+        model = self._model
+        with archive.reading(path, ".zip", "checkpoint") as file:
+            state = archive.read_entries(file, "state")
+            self._restore_attributes(state["attributes"])
+            models.restore_tensors(model, models.read_tensors(file))
+            model._rng.bit_generator.state = state["rng"]
+            set_global_random_state(state["global_rng"])
+            model._held_noise = None if state["held_noise"] is None else as_tensors(state["held_noise"], model.device)
+            statistics = state["statistics"]
+            if archive.version_of(file, "checkpoint") == 1:
+                statistics = {"vec_env": list(statistics.values()), "envs": []}
+            envs.restore_statistics(model.env, statistics)
+            # The episodes in progress start again, and not as a replay of the run's first ones.
+            model._stepper.seed(int(model._rng.integers(2**31)))
+            if whole:
+                model._read_experience(file)
+
+    def read_experience(self, path: Path) -> None:
+        """From a checkpoint that was written at another point of the run."""
+        with archive.reading(path, ".zip", "checkpoint") as file:
+            models.restore_tensors(self._model, models.read_tensors(file))
+            self._model._read_experience(file)
+
+    def _restore_attributes(self, attributes: dict[str, Any]) -> None:
+        model = self._model
+        schedule = attributes.pop("lr_schedule", None)
+        vars(model).update(attributes)
+        model._follow_changes()
+        model.lr_schedule = schedule or model.lr_schedule
+
+    def copy_logs(self, folder: Path) -> None:
+        try:
+            with suppress(*LOST_WORKER):
+                logs.copy_logs(self._model.env, vars(self._model).get("_logger"), folder)
+        except OSError as error:
+            warnings.warn(f"Could not copy the logs to {folder}: {error}.", stacklevel=2)
+
+    def refill_logs(self, folder: Path) -> None:
+        logs.refill_logs(self._model.env, vars(self._model).get("_logger"), folder)
 
     def log_folders(self) -> list[str]:
         """TensorBoard's folder, and this run's within it."""
@@ -84,10 +142,3 @@ class RunState:
         rest = models.saved_data(self._model)
         settings = {name: rest.pop(name) for name in sorted(rest.keys() & self._setting_names)}
         return settings, rest
-
-    def _running_statistics(self) -> dict[str, RunningMeanStd]:
-        if (normalizer := self._model.get_vec_normalize_env()) is None:
-            return {}
-        observations = vars(normalizer).get("obs_rms", {})
-        by_key = observations if isinstance(observations, dict) else {"": observations}
-        return {"returns": normalizer.ret_rms} | {f"observations {key}": running for key, running in by_key.items()}

@@ -1,10 +1,23 @@
 """Holds SIGTERM and Ctrl-C back until training is at a point where it can be saved."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+_HOLDING: list["DeferredSignals"] = []
+
+
+def _release_in_child() -> None:
+    """A simulator that the env forks must not inherit handlers that only take note."""
+    while _HOLDING:
+        _HOLDING.pop()._put_handlers_back()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_release_in_child)
 
 
 class DeferredSignals:
@@ -22,11 +35,13 @@ class DeferredSignals:
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) not in (None, signal.SIG_IGN):
                     self._handlers[number] = signal.signal(number, self._note)
+        _HOLDING.append(self)
         try:
             yield
         finally:
-            for held, handler in self._handlers.items():
-                signal.signal(held, handler)
+            if self in _HOLDING:
+                _HOLDING.remove(self)
+            self._put_handlers_back()
             if self.pending is not None:
                 signal.raise_signal(self.pending)
 
@@ -38,6 +53,10 @@ class DeferredSignals:
         signal.raise_signal(number)
         signal.signal(number, self._note)
         self.delivered = False
+
+    def _put_handlers_back(self) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
 
     def _note(self, number: int, frame: object) -> None:
         if number == self.pending == signal.SIGINT:

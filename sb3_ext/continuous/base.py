@@ -69,7 +69,7 @@ class ContinuousControl(OffPolicy):
 
     def _value_layers(self) -> list[nn.Module]:
         critics: Any = self.policy.critic, self.policy.critic_target
-        return [network[-1] for critic in critics for network in critic.q_networks]
+        return [network for critic in critics for network in critic.q_networks]
 
     def _q_values(self, observations: PyTorchObs, actions: Tensor | None) -> Tensor:
         if actions is None:

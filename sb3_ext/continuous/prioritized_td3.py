@@ -97,7 +97,7 @@ class PrioritizedTD3(ContinuousControl, TD3):
 
     def _exploring_actions(self, observations: PyTorchObs) -> Tensor:
         actions = self.actor(observations)
-        if not self.exploration_noise:
+        if not self.exploration_noise or (self.action_noise is not None and self._is_default("exploration_noise")):
             return actions
         return (actions + self.exploration_noise * self._normal(*actions.shape)).clamp(-1, 1)
 

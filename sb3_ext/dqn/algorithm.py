@@ -197,7 +197,7 @@ class ModularDQN(OffPolicy, DQN):
     @property
     def munchausen_floor(self) -> float:
         """The present l₀, in the env's reward units."""
-        return self._in_reward_units("munchausen_clip", self.munchausen_clip)
+        return self._default_now("munchausen_clip") if self._is_default("munchausen_clip") else self.munchausen_clip
 
     def _defaults(self) -> dict[str, Any]:
         shared = options.resolve(vars(self), self.preset) | update_rhythm(self, 4)
@@ -215,7 +215,7 @@ class ModularDQN(OffPolicy, DQN):
 
     def _value_layers(self) -> list[nn.Module]:
         networks = self.policy.q_net, self.policy.q_net_target
-        return [network.q_net[-1] for network in networks if network.head.outputs_are_values]
+        return [network.q_net for network in networks if network.head.outputs_are_values]
 
     def _on_values_rescaled(self, factor: float) -> None:
         if self.log_ent_coef is not None and (self._is_default("ent_coef") or self.ent_coef == "auto"):
@@ -228,12 +228,21 @@ class ModularDQN(OffPolicy, DQN):
         super()._check_settings()
         options.check_combination(self)
 
+    def _keep_epsilon_from_rising(self) -> None:
+        """After a change to one end, a default at the other gives way."""
+        if self.exploration_initial_eps < self.exploration_final_eps:
+            if self._is_default("exploration_initial_eps"):
+                self.exploration_initial_eps = self._defaulted["exploration_initial_eps"] = self.exploration_final_eps
+            elif self._is_default("exploration_final_eps"):
+                self.exploration_final_eps = self._defaulted["exploration_final_eps"] = self.exploration_initial_eps
+
     def _settings_for_sb3(self) -> dict[str, Any]:
         if not issubclass(self.policy_class, MlpPolicy):
             raise ValueError(f"policy must be a subclass of sb3_ext.dqn.MlpPolicy, not {self.policy_class.__name__}.")
         if (head := self._head()) is not None and self.distribution is not None:
             raise ValueError(f"{type(head).__name__} takes the place of distribution={self.distribution!r}. Pass None.")
         shape = {name: getattr(self, name) for name in options.ARCHITECTURE}
+        self._keep_epsilon_from_rising()
         for_sb3 = super()._settings_for_sb3()
         for_sb3["policy_kwargs"]["architecture"] = Architecture(
             **shape, custom_head=head, noisy_encoder=self._has_noisy_encoder
@@ -303,6 +312,7 @@ class ModularDQN(OffPolicy, DQN):
     def _apply_changes(self, changed: set[str]) -> None:
         super()._apply_changes(changed)
         if any(name.startswith("exploration_") for name in changed):
+            self._keep_epsilon_from_rising()
             rates = self.exploration_initial_eps, self.exploration_final_eps
             self.exploration_schedule = LinearSchedule(*rates, self.exploration_fraction)
             self._note_default_exploration()
@@ -356,6 +366,8 @@ class ModularDQN(OffPolicy, DQN):
         returns, masses = head.unprojected(outputs, bootstrap)
         clipped = clipped_masses(returns, masses, fitter.support)
         fitter.review(evidence, clipped, may_shrink=rewards.has_forgotten)
+        returns, masses = head.unprojected(outputs, bootstrap)
+        clipped = clipped_masses(returns, masses, fitter.support)
         self.logger.record("train/v_min", fitter.support.low)
         self.logger.record("train/v_max", fitter.support.high)
         return {"support_clip_share": clipped.sum(0).mean().item()}

@@ -29,6 +29,10 @@ class DamagedFileError(ValueError):
     """A file is truncated or corrupt."""
 
 
+class NewerFormatError(ValueError):
+    """A later release wrote the file."""
+
+
 @contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of ``path`` only once it is whole and on disk."""
@@ -49,15 +53,21 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def writing(file: File, suffix: str, *formats: str) -> Iterator[zipfile.ZipFile]:
-    """Open an archive of the given ``FORMAT_VERSIONS``. As in SB3, a path with no suffix gets ``suffix``."""
-    if isinstance(file, str | os.PathLike):
-        path = Path(file) if Path(file).suffix else Path(f"{os.fspath(file)}{suffix}")
+    """Open an archive of the given ``FORMAT_VERSIONS``."""
+    if (path := destination(file, suffix)) is not None:
         with _replacing(path) as stream, writing(stream, suffix, *formats) as archive:  # type: ignore[arg-type]
             yield archive
     else:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr(FORMATS_MEMBER, json.dumps({name: FORMAT_VERSIONS[name] for name in formats}))
             yield archive
+
+
+def destination(file: File, suffix: str) -> Path | None:
+    """As in SB3, a path with no suffix gets ``suffix``. None for an open file."""
+    if not isinstance(file, str | os.PathLike):
+        return None
+    return Path(file) if Path(file).suffix else Path(f"{os.fspath(file)}{suffix}")
 
 
 def locate(file: File, suffix: str) -> Path | io.BufferedIOBase:
@@ -86,7 +96,7 @@ def reading(file: File, suffix: str, wanted: str | None) -> Iterator[zipfile.Zip
                 raise ValueError(f"{source} holds a {' and a '.join(formats)}, not a {wanted}.")
             for name, version in formats.items():
                 if version > FORMAT_VERSIONS.get(name, 0):
-                    raise ValueError(
+                    raise NewerFormatError(
                         f"{source} holds a {name} in format version {version}, which is newer than this release "
                         f"reads (version {FORMAT_VERSIONS.get(name, 0)}). Upgrade sb3_ext."
                     )

@@ -29,6 +29,7 @@ def saved_data(model: BaseAlgorithm, exclude: Iterable[str] = (), include: Itera
     """The attributes that a file holds beside the tensors."""
     state_dicts, variables = model._get_torch_save_params()
     excluded = {*exclude, *model._excluded_save_params()}.difference(include)
+    excluded.add("save")  # A checkpointer stands in for it during an evaluation.
     excluded.update(name.partition(".")[0] for name in state_dicts + variables)
     data = {name: value for name, value in vars(model).items() if name not in excluded}
     if data.get("ep_info_buffer"):
@@ -55,10 +56,15 @@ def save_model(path: archive.File, model: Any, exclude: Iterable[str], include: 
         write_model(file, model, data)
 
 
-def write_model(file: zipfile.ZipFile, model: BaseAlgorithm, data: dict[str, Any]) -> None:
+def write_model(
+    file: zipfile.ZipFile, model: BaseAlgorithm, data: dict[str, Any], with_optimizers: bool = True
+) -> None:
     archive.write_entries(file, "data", {"_algorithm": lineage(type(model)), **data})
     variables = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
-    for name, tensors in (model.get_parameters() | {VARIABLES: variables}).items():
+    parameters = {
+        name: state for name, state in model.get_parameters().items() if with_optimizers or "optimizer" not in name
+    }
+    for name, tensors in (parameters | {VARIABLES: variables}).items():
         stream = io.BytesIO()  # torch.save would turn a full disk's OSError into an obscure RuntimeError.
         torch.save(tensors, stream)
         file.writestr(f"{name}.pth", stream.getbuffer())

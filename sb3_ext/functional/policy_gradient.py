@@ -47,6 +47,6 @@ def clipped_values(values: Tensor, old_values: Tensor, clip_range: Scalar) -> Te
     return old_values + torch.clamp(values - old_values, -clip_range, clip_range)  # type: ignore[arg-type]
 
 
-def excess_squared(means: Tensor) -> Tensor:
-    """Σ max(|μ| − 1, 0)², ``[batch]``, for ``[batch, dimensions]``."""
-    return (means.abs() - 1).relu().square().sum(1)
+def excess_squared(means: Tensor, bound: Scalar) -> Tensor:
+    """Σ max(|μ| − bound, 0)², ``[batch]``, for ``[batch, dimensions]``."""
+    return (means.abs() - bound).relu().square().sum(1)

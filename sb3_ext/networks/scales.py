@@ -12,10 +12,16 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from sb3_ext.functional import merged_moments
+from sb3_ext.networks.noisy import NoisyLinear
 
 # A scaled observation is clipped at so many standard deviations.
 LIMIT = 10.0
 FIXED = -1.0
+HUGE = 1e30
+# Turns any difference into its sign, without overflowing on an ordinary one.
+STEEP = 1e15
+# A value is a glitch if it lies this many times further from the median than all but the most extreme few.
+GLITCH = 30
 
 
 class Scale(nn.Module):
@@ -51,8 +57,28 @@ class OutputScale(Scale):
         return OutputScale(*self.unit.shape).state_dict() | {"count": torch.tensor(FIXED)}
 
 
+class ActionScale(OutputScale):
+    """Takes a Gaussian policy's mean from [-1, 1] to the action space."""
+
+    # Of the action space, before this scale. Weights that were learned without one know of none.
+    bound: Tensor
+
+    def __init__(self, low: Tensor, high: Tensor) -> None:
+        super().__init__(len(low))
+        self.register_buffer("bound", torch.ones(()))
+        self.offset.copy_((low + high) / 2)
+        self.unit.copy_((high - low) / 2)
+        self.count.fill_(FIXED)
+
+    def inverse(self, actions: Tensor) -> Tensor:
+        return (actions - self.offset) / self.unit
+
+    def fixed_identity(self) -> dict[str, Tensor]:
+        return super().fixed_identity() | {"bound": torch.tensor(HUGE)}
+
+
 class ObservationScale(Scale):
-    """clip((x − mean) / std) for each feature. One that has never moved gives 0.
+    """clip((x − mean) / std) for each feature. One that has never moved gives the sign of x − mean.
 
     :param keeps_whole_numbers: whether features that have only held whole numbers pass as they are. Otherwise those
         that have only held 0 and 1 do.
@@ -82,7 +108,7 @@ class ObservationScale(Scale):
 
     def fit(self, observations: Tensor, steps: int) -> None:
         """Take in a sample of the observations of so many more ``steps``."""
-        rows = observations.float().reshape(-1, *self.mean.shape).double()
+        rows = _without_glitches(observations.float().reshape(-1, *self.mean.shape).double())
         self.count += steps
         held = self.mean.double(), self.std.double().square()
         mean, variance = merged_moments(held, (rows.mean(0), rows.var(0, correction=0)), steps / self.count.item())
@@ -99,10 +125,18 @@ class ObservationScale(Scale):
     def _derive(self) -> None:
         has_moved = self.std > 1e-9 * self.mean.abs() + 1e-30
         self.shift.copy_(self.mean.masked_fill(self.is_raw, 0))
-        self.factor.copy_(torch.where(has_moved, 1 / self.std, 0).masked_fill(self.is_raw, 1))
+        self.factor.copy_(torch.where(has_moved, 1 / self.std, STEEP).masked_fill(self.is_raw, 1))
         is_unbounded = (self.is_raw & self.keeps_whole_numbers) | (self.count <= 0)
-        self.high.fill_(LIMIT).masked_fill_(is_unbounded, math.inf)
+        self.high.copy_(torch.where(has_moved | self.is_raw, LIMIT, 1)).masked_fill_(is_unbounded, math.inf)
         self.low.copy_(-self.high)
+
+
+def _without_glitches(rows: Tensor) -> Tensor:
+    """One reading of a broken sensor would otherwise flatten its feature for good."""
+    median = rows.median(0).values
+    distances = (rows - median).abs()
+    usual = distances.kthvalue(max(len(rows) - 1 - len(rows) // 200, 1), 0).values
+    return torch.where((usual > 0) & (distances > GLITCH * usual), median, rows)
 
 
 class DictScale(nn.Module):
@@ -138,10 +172,20 @@ def scale_inputs(extractor: Any, space: spaces.Space, keeps_whole_numbers: bool)
     return extractor
 
 
-def scale_outputs(layer: Any, *shape: int) -> OutputScale:
-    """Give a linear layer an ``output_scale``, unless it has one."""
+def last_layer(network: Any) -> Any:
+    while isinstance(network, nn.Sequential):
+        network = network[-1]
+    if not isinstance(network, nn.Linear | NoisyLinear):
+        raise ValueError(
+            f"auto_scale needs a network that ends in a linear layer, not {network}. Pass auto_scale=False."
+        )
+    return network
+
+
+def scale_outputs(layer: Any, scale: OutputScale) -> OutputScale:
+    """Give a linear layer an ``output_scale``, unless it has one. Returns the one that it has."""
     if not hasattr(layer, "output_scale"):
-        layer.output_scale = OutputScale(*shape).to(layer.weight.device)
+        layer.output_scale = scale.to(layer.weight.device)
         layer.register_forward_hook(_apply_output_scale)
     return layer.output_scale
 

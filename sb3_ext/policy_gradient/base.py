@@ -86,15 +86,16 @@ class PolicyGradient(OnPolicy):
     def _entropy_coefficient(self) -> float:
         """Beside advantages in the unit of the values, or standardised ones."""
         coefficient = value_at("ent_coef", self.ent_coef, self._current_progress_remaining)
-        if self.normalize_advantage:
-            return coefficient
-        return self._in_reward_units("ent_coef", coefficient) / self._scaler.unit
+        return (
+            coefficient if self.normalize_advantage or self._is_default("ent_coef") else coefficient / self._scaler.unit
+        )
 
     def _diagnose(self) -> dict[str, float]:
         buffer, space = self.rollout_buffer, self.action_space
         actions = merge_steps_and_envs(buffer.actions)
         if isinstance(space, spaces.Box) and not self.policy.squash_output:
-            actions = (2 * (actions - space.low.ravel()) / (space.high - space.low).ravel() - 1).clip(-1, 1)
+            low, high = (bound.ravel().astype(float) for bound in (space.low, space.high))
+            actions = (2 * (actions - low) / (high - low) - 1).clip(-1, 1)
         figures = {"predicted_q": float(buffer.values.mean()), "realised_return": float(buffer.returns.mean())}
         figures["action_spread"] = action_spread(actions, space)
         observations = select(merge_steps_and_envs(buffer.observations), slice(None, None, len(actions) // 64 + 1))
@@ -105,7 +106,7 @@ class PolicyGradient(OnPolicy):
     def _check_policy(self) -> None:
         super()._check_policy()
         if self.policy.action_dist is not self._distribution.stands_for:
-            self._distribution = distribution_of(self.policy)
+            self._wire(self._learner.compiles and self.compile)
 
     def _actor_latent(self, observations: PyTorchObs) -> Tensor:
         policy = self.policy

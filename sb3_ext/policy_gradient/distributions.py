@@ -6,6 +6,7 @@ cannot be compiled, and makes the old policy equal the new. These hold no state.
 
 from abc import ABC, abstractmethod
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,11 +33,13 @@ from sb3_ext.functional import (
     state_dependent_log_std,
     tanh_log_jacobian,
 )
-from sb3_ext.networks.scales import FIXED, scale_outputs
+from sb3_ext.networks.scales import ActionScale, last_layer, scale_outputs
 from sb3_ext.policy_gradient.env_actions import flat_choices
 
 # As a share of half the action space's width.
 INITIAL_STD = 0.5
+# Wider bounds are taken to mean none.
+WIDEST_ACTIONS = 1e9
 
 
 def _sample_categorical(logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
@@ -50,6 +53,7 @@ class ActionDistribution(ABC):
     def __init__(self, policy: ActorCriticPolicy) -> None:
         self.policy, self.space = policy, policy.action_space
         self.stands_for = policy.action_dist
+        self.scale: Any = None  # An ActionScale, if there is one.
 
     def scale_actions(self, keeps_std: bool) -> None:  # noqa: B027
         """Have a new policy start in the middle of the action space, and learn in steps that suit its size."""
@@ -141,22 +145,21 @@ class Gaussian(ActionDistribution):
     def scale_actions(self, keeps_std: bool) -> None:
         policy, space = self.policy, self.space
         assert isinstance(space, spaces.Box)
-        if policy.squash_output or hasattr(policy.action_net, "output_scale"):
-            return
         low, high = (torch.tensor(bound.ravel(), dtype=torch.float64) for bound in (space.low, space.high))
-        scale = scale_outputs(policy.action_net, len(low))
-        scale.offset.copy_((low + high) / 2)
-        scale.unit.copy_((high - low) / 2)
-        scale.count.fill_(FIXED)
+        if policy.squash_output or (high - low).max() > WIDEST_ACTIONS:
+            return
+        fresh = ActionScale(low, high)
+        self.scale = scale = scale_outputs(last_layer(policy.action_net), fresh)
+        if scale is not fresh:
+            return
         if not (keeps_std or getattr(policy.action_dist, "use_expln", False)):
             logs = (INITIAL_STD * scale.unit).log()
             policy.log_std.detach().add_(logs if policy.log_std.shape[-1] == len(logs) else logs.mean())
 
     def bounds_penalty(self, parameters: Tensor) -> Tensor | None:
-        scale = getattr(self.policy.action_net, "output_scale", None)
-        if scale is None:
+        if self.scale is None:
             return None
-        return excess_squared((parameters.chunk(2, 1)[0] - scale.offset) / scale.unit)
+        return excess_squared(self.scale.inverse(parameters.chunk(2, 1)[0]), self.scale.bound)
 
     def parameters(self, latent: Tensor) -> Tensor:
         mean, kind = self.policy.action_net(latent), self.policy.action_dist

@@ -100,7 +100,7 @@ class QActorCritic(PolicyGradient):
         return shared | {"baseline": False, "normalize_advantage": True, "ent_coef": 0.05, "vf_coef": 5.0}
 
     def _value_layers(self) -> list[nn.Module]:
-        return [self.policy.q_net[-1]]
+        return [self.policy.q_net]
 
     def _planned_updates(self, steps: float) -> tuple[float, int]:
         return steps / (self.n_steps * self.n_envs), self.n_steps * self.n_envs
@@ -144,8 +144,8 @@ class QActorCritic(PolicyGradient):
     def _q_of(self, critic: Tensor, actions: Tensor) -> Tensor:
         if isinstance(self._distribution, Categoricals):
             actions = self._distribution.one_hot(actions)
-        elif (scale := getattr(self.policy.action_net, "output_scale", None)) is not None:
-            actions = ((actions - scale.offset) / scale.unit).clamp(-1, 1)  # As the env gets them.
+        elif (scale := self._distribution.scale) is not None:
+            actions = scale.inverse(actions).clamp(-scale.bound, scale.bound)  # As the env gets them.
         return self.policy.q_net(torch.cat([critic, actions], 1)).flatten()
 
     def _state_values(self, actor: Tensor, critic: Tensor) -> Tensor:

@@ -176,6 +176,12 @@ class CompactReplayBuffer(ReplayBuffer):
         columns = sum(getattr(self, name).nbytes for name in COLUMNS)
         return columns + sum(store.nbytes for store in self._stores.values())
 
+    @property
+    def filled_bytes(self) -> int:
+        """About what saving writes."""
+        columns = sum(getattr(self, name)[: self.size()].nbytes for name in COLUMNS)
+        return columns + sum(store.n_used * store.pool.shape[1] for store in self._stores.values())
+
     def bytes_per_transition(self, obs: Observations, next_obs: Observations) -> int:
         """What one more transition like these costs."""
         columns = sum(getattr(self, name)[0, 0].nbytes for name in COLUMNS)

@@ -11,6 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_ext import continuous, dqn, policy_gradient
 from sb3_ext.zoo import search_spaces as search
+from sb3_ext.zoo.resuming import support_resuming
 from sb3_ext.zoo.search_spaces import SearchSpace
 
 ALGORITHMS: dict[str, tuple[type[BaseAlgorithm], SearchSpace]] = {
@@ -51,6 +52,7 @@ def register() -> None:
         hyperparams_opt.HYPERPARAMS_CONVERTER[name] = search.convert
     if not getattr(ExperimentManager.__init__, "finds_sb3_ext_hyperparams", False):
         _find_our_hyperparams(ExperimentManager)
+        support_resuming(ExperimentManager)
         _register_minatar()
 
 

@@ -1,5 +1,6 @@
 """Defaults follow the problem and the absolute step, and give way to what the user passes."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -112,3 +113,20 @@ def test_every_dump_holds_the_diagnostics(algorithm):
     names = {name.removeprefix("diagnostics/") for name in model.logger.last}
     assert names >= {"predicted_q", "realised_return", "dormant_share", "action_spread", "gradient_clip_share"}
     assert ("support_clip_share" in names) == (algorithm is Rainbow)
+
+
+def test_halving_a_default_halves_the_value_in_use():
+    env = gymnasium.wrappers.TransformReward(RandomEnv(), lambda reward: 1e-6 * reward)
+    model = quick(ModularDQN, env, munchausen=True)
+    model.num_timesteps = 90_000
+    model.learn(8, reset_num_timesteps=False)
+    rate, temperature = model.lr_schedule(1), model.temperature
+    model.learning_rate /= 2
+    model.ent_coef /= 2
+    model.learn(4, reset_num_timesteps=False)
+    assert (model.lr_schedule(1), model.temperature) == pytest.approx((rate / 2, temperature / 2), rel=0.01)
+
+
+def test_a_final_epsilon_given_to_load_does_not_make_it_rise(tmp_path):
+    quick(Rainbow).save(tmp_path / "model")
+    assert Rainbow.load(tmp_path / "model", RandomEnv(), exploration_final_eps=0.05).learn(4).exploration_rate == 0.05

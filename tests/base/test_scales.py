@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, PPO, HerReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch.testing import assert_close
 
@@ -15,8 +16,20 @@ from sb3_ext import DuelingDQN, ModularDQN, PPOPenalty, PrioritizedSAC, QActorCr
 from sb3_ext.base.reviews import Rewards
 from sb3_ext.base.scaler import Scaler
 from sb3_ext.functional import merged_moments, return_moments
-from sb3_ext.networks.scales import ObservationScale
-from tests.helpers import ALL, DISTINCT, ON_POLICY, RandomEnv, action_space_for, box, each, quick, vec_env
+from sb3_ext.networks.scales import ObservationScale, last_layer
+from tests.helpers import (
+    ALL,
+    DISTINCT,
+    ON_POLICY,
+    RandomEnv,
+    action_space_for,
+    box,
+    each,
+    learns,
+    logged,
+    quick,
+    vec_env,
+)
 
 FACTORS, SHIFTS = np.float32([1024, 2**-12, 4]), np.float32([4096, 0, -64])
 
@@ -129,7 +142,7 @@ def test_a_custom_extractor_gets_its_indices_and_images_as_they_are():
 def test_a_constant_feature_a_flag_and_a_feature_that_first_moves_late():
     scale = ObservationScale((3,), keeps_whole_numbers=False)
     scale.fit(torch.tensor([[1e6, 0, 7], [1e6, 1, 7]]), steps=98)
-    assert scale(torch.tensor([1e6, 1, 9000])).tolist() == [0, 1, 0]
+    assert scale(torch.tensor([1e6, 1, 9000])).tolist() == [0, 1, 1]
     scale.fit(torch.tensor([[1e6, 0, 107]]), steps=2)
     assert scale(torch.tensor([1e6, 1, 23])).tolist() == pytest.approx([0, 1, 1])
     assert scale(torch.tensor([1e6, 1, 9000]))[2] == 10
@@ -143,7 +156,7 @@ def rewards(*values, has_forgotten=False):
 @each([DuelingDQN, PrioritizedSAC, QActorCritic])
 def test_a_larger_unit_keeps_the_values_and_an_outdated_one_starts_anew(algorithm):
     model = quick(algorithm)
-    scaler = Scaler(model.policy, layers := model._value_layers(), enabled=True)
+    scaler = Scaler(model.policy, layers := [last_layer(network) for network in model._value_layers()], enabled=True)
     inputs = torch.randn(5, layers[0].in_features)
     scaler.fit_values(rewards(10, 14), 0.9, starts_at_mean=True)
     before = layers[0](inputs)
@@ -192,3 +205,58 @@ def test_each_env_count_gets_its_scales(algorithm):
     model = quick(algorithm, vec_env(algorithm, 3, observation_space=box(2, 4, bound=500))).learn(300)
     for scale in (module for module in model.policy.modules() if isinstance(module, ObservationScale)):
         assert_close(scale.std, torch.full((2, 4), 500 / 3**0.5), rtol=0.2, atol=0)
+
+
+def test_one_glitch_of_a_sensor_leaves_its_features_scale_alone():
+    scale, rows = ObservationScale((2,), keeps_whole_numbers=False), torch.randn(1000, 2)
+    rows[17, 0] = 1e6
+    scale.fit(rows, steps=1000)
+    assert scale.std.tolist() == pytest.approx([1, 1], abs=0.1)
+
+
+def test_the_first_steps_after_a_load_do_not_inflate_the_unit(tmp_path):
+    def env():
+        inner = RandomEnv(truncates=True)
+        return gymnasium.wrappers.TransformReward(inner, lambda _: 1000.0 + (len(inner.actions) % 20 == 19))
+
+    model = quick(ModularDQN, env(), learning_starts=100).learn(200)
+    model.save(tmp_path / "model")
+    assert (
+        ModularDQN.load(tmp_path / "model", env()).learn(60, reset_num_timesteps=False)._scaler.unit
+        == model._scaler.unit
+    )
+
+
+def test_hindsight_rewards_set_the_unit_before_any_real_success():
+    class Paying(BitFlippingEnv):
+        def compute_reward(self, *arguments):
+            return 1000 * (1 + super().compute_reward(*arguments))
+
+    settings = {"replay_buffer_class": HerReplayBuffer, "learning_starts": 40}
+    model = quick(ModularDQN, Paying(20, max_steps=5), "MultiInputPolicy", **settings).learn(60)
+    assert not model.replay_buffer.rewards.any() and model._scaler.unit > 100
+
+
+def test_a_gaussian_policy_from_sb3_is_not_drawn_towards_the_unit_box():
+    def env():
+        return gymnasium.wrappers.TransformReward(RandomEnv(action_space=spaces.Box(0, 100, (1,))), lambda _: 0.0)
+
+    stock = PPO("MlpPolicy", env(), policy_kwargs={"net_arch": [8]}, device="cpu")
+    stock.policy.action_net.bias.detach().fill_(50)
+    model = quick(PPOPenalty, env())
+    model.set_parameters(stock.get_parameters())
+    model.learn(8)
+    assert logged(model, "train/loss") < 10
+    assert model.predict(np.zeros(3, np.float32), deterministic=True)[0] == pytest.approx(50, abs=0.1)
+
+
+def test_bounds_that_stand_for_none_are_not_scaled_to():
+    env = RandomEnv(action_space=box(1, bound=np.finfo(np.float32).max))
+    assert learns(quick(PPOPenalty, env)) and np.abs(env.actions).max() < 10
+
+
+def test_a_q_network_saved_alone_gives_the_same_values(tmp_path):
+    network = trained(DuelingDQN, reward_factor=1e4, factors=FACTORS).q_net
+    network.save(tmp_path / "q")
+    observations = torch.randn(5, 3)
+    assert_close(type(network).load(tmp_path / "q", "cpu")(observations), network(observations), rtol=1e-4, atol=0.1)

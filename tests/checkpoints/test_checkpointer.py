@@ -3,6 +3,7 @@
 import pytest
 
 from sb3_ext.checkpoints.checkpointer import Checkpointer
+from sb3_ext.checkpoints.identity import History
 from sb3_ext.files import archive
 
 
@@ -12,11 +13,15 @@ class Counter:
     steps = total = 0
     steps_left = property(lambda self: self.total - self.steps)
 
-    def write(self, file, with_experience):
+    def write(self, file, whole):
         archive.write_entries(file, "state", vars(self))
 
-    def read(self, file, with_experience):
-        vars(self).update(archive.read_entries(file, "state"))
+    def read(self, path, whole):
+        with archive.reading(path, ".zip", "checkpoint") as file:
+            vars(self).update(archive.read_entries(file, "state"))
+
+    def is_worth_writing_whole(self, last_written_at):
+        return True
 
     def log_folders(self):
         return ["", ""]
@@ -24,11 +29,13 @@ class Counter:
     def reopen_log(self, folders):
         pass
 
+    copy_logs = refill_logs = reopen_log
+
 
 def start(folder, stop_at=None, seed="1"):
     """The steps that one start of a run of ten takes."""
     state, taken = Counter(), []
-    checkpointer = Checkpointer(str(folder), state, ({"seed": seed},), None)
+    checkpointer = Checkpointer(str(folder), state, History(), {"seed": seed}, None)
 
     def learn(steps, reset):
         state.total = state.steps + steps
@@ -43,7 +50,7 @@ def start(folder, stop_at=None, seed="1"):
 
 def test_a_run_goes_on_where_it_stopped_and_then_stays_finished(tmp_path):
     assert [start(tmp_path, stop_at=7), start(tmp_path), start(tmp_path)] == [[1, 2, 3, 4, 5, 6, 7], [8, 9, 10], []]
-    assert len(list(tmp_path.glob("*.zip"))) == 2
+    assert len(list(tmp_path.glob("checkpoint_*"))) == 2
 
 
 def test_another_run_is_refused(tmp_path):

@@ -235,7 +235,9 @@ def test_a_full_disk_costs_neither_the_run_nor_the_last_checkpoint(tmp_path, mon
     with pytest.warns(UserWarning, match="No space left"):
         model = quick(DoubleDQN, checkpoint_dir=tmp_path, checkpoint_interval=12).learn(60, fill)
     assert model.num_timesteps == 60
-    assert sorted(path.name for path in tmp_path.iterdir() if path.name != ".lock") == ["checkpoint_1_12_steps.zip"]
+    assert sorted(path.name for path in tmp_path.iterdir() if path.name not in (".lock", "journal.zip")) == [
+        "checkpoint_1_12_steps.zip"
+    ]
     assert DoubleDQN.load(tmp_path / "checkpoint_1_12_steps").num_timesteps == 12
 
 

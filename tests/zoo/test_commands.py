@@ -4,6 +4,7 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import optuna
 import pytest
 import yaml
@@ -163,9 +164,12 @@ def test_the_same_command_resumes_and_another_seed_is_told_which_to_pass(zoo, mo
     with pytest.raises(ValueError, match="--seed 1"):
         zoo("train", *command)
     assert "resuming at step 45" in zoo("train", *command, "--seed", 1)
-    assert sb3_ext.Rainbow.load("logs/rainbow/CartPole-v1_3/CartPole-v1").num_timesteps == 80
+    assert sb3_ext.Rainbow.load("logs/rainbow/CartPole-v1_1/CartPole-v1").num_timesteps == 80
+    assert np.load("logs/rainbow/CartPole-v1_1/evaluations.npz")["timesteps"].tolist() == [30, 60]
     assert "finished at step 80" in zoo("train", *command, "--seed", 1, "--progress")
-    assert "best_model" in zoo("enjoy", *command[:4], "-f", "logs", "--no-render", "-n", 5, "--load-best")
+    assert "best_model" in zoo(
+        "enjoy", *command[:4], "-f", "logs", "--no-render", "-n", 5, "--load-best", "--exp-id", 1
+    )
     with pytest.raises(ValueError, match="does not go with -optimize"):
         zoo("train", *command, "-optimize")
 

@@ -11,7 +11,7 @@ from sb3_ext.validation.steps import priorities
 from sb3_ext.validation.steps.ddpg import NO_HALF, td3
 from sb3_ext.validation.steps.sac import INTERVAL, SAC_DEFAULTS, sac, target_interval
 
-ONE_STEP = priorities.SETTINGS | {"n_steps": 1}
+ONE_STEP: dict[str, Any] = priorities.SETTINGS | {"n_steps": 1}
 
 
 def sac_check(formulas: str, checked: str, *known: Departure, **settings: Any) -> StepCheck:
