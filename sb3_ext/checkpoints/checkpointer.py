@@ -101,7 +101,7 @@ class Checkpointer:
 
     def _write_run(self, file: zipfile.ZipFile, **entries: Any) -> None:
         run = {"position": self.history.position, "calls": [self.history.first_call, self.call], **entries}
-        archive.write_entries(file, "run", run | plain_entries({"callbacks": self.callbacks.state()}))
+        archive.write_entries(file, "run", run | plain_entries({"callbacks": self.callbacks.state()}), compressed=True)
 
     # Restoring.
 

@@ -17,7 +17,7 @@ def earlier_defaults(folder: str, kind: type, left_open: set[str]) -> tuple[dict
     checkpoints = CheckpointFolder(folder)
     newest = None
     with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # The checkpointer reports damage.
-        newest = checkpoints.newest(verified=False) if checkpoints.path.is_dir() else None
+        newest = checkpoints.newest() if checkpoints.path.is_dir() else None
     if newest is None:
         return None
     added = migrations.from_version_1({}, models.lineage(kind))

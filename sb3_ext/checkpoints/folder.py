@@ -45,16 +45,16 @@ class CheckpointFolder:
             finally:
                 _IN_USE.remove(resolved)
 
-    def newest(self, verified: bool = True) -> Path | None:
-        """:param verified: whether to test every checksum, which takes a pass over the file"""
+    def newest(self) -> Path | None:
         for path in reversed(self._existing()):
-            if self.is_whole(path, verified):
+            if self.is_whole(path):
                 return path
         if self._damaged:
             raise ValueError(f"No checkpoint in {self.path} is whole. Remove them to start again.")
         return None
 
     def is_whole(self, path: Path, verified: bool = True) -> bool:
+        """:param verified: whether to test every checksum, which takes a pass over the file"""
         if path in self._damaged or not path.exists():
             return False
         try:

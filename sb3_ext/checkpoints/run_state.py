@@ -71,7 +71,7 @@ class RunState:
             "statistics": self._statistics,
             "held_noise": model._held_noise,
         }
-        archive.write_entries(file, "state", state)
+        archive.write_entries(file, "state", state, compressed=True)
         if whole:
             model._write_experience(file)
 

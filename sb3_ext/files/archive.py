@@ -109,9 +109,12 @@ def version_of(archive: zipfile.ZipFile, name: str) -> int:
     return _read_json(archive, FORMATS_MEMBER)[name]
 
 
-def write_entries(archive: zipfile.ZipFile, member: str, entries: Mapping[str, Any]) -> None:
+def write_entries(archive: zipfile.ZipFile, member: str, entries: Mapping[str, Any], compressed: bool = False) -> None:
     encoder = Encoder()
-    archive.writestr(member, json.dumps({key: encoder.encode(key, value) for key, value in entries.items()}, indent=1))
+    text = json.dumps(
+        {key: encoder.encode(key, value) for key, value in entries.items()}, indent=None if compressed else 1
+    )
+    archive.writestr(member, text, zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED)
     for position, array in enumerate(encoder.arrays):
         with archive.open(f"{member}.arrays/{position}.npy", "w", force_zip64=True) as stream:
             np.lib.format.write_array(stream, array, allow_pickle=False)

@@ -62,7 +62,7 @@ def _reuse_log_folder(manager: Any, hyperparams: dict[str, Any]) -> None:
 
 def _entry_of(call: Description, algorithm: type) -> dict[str, Any]:
     """A Zoo entry that repeats ``call``. What it leaves out, such as a schedule, comes from the checkpoint."""
-    values = {path: json.loads(text) for path, text in call.items() if text != "not set"}
+    values = {path: json.loads(text) for path, text in call.items() if text not in ("not set", "null")}
     entry = {name: values[name] for name in argument_names(algorithm) if name in values and name not in ("env", "seed")}
     entry |= {"policy": "auto", "n_timesteps": values["total_timesteps"], "n_envs": values["n_envs"]}
     if "train_freq.TrainFreq.0" in values:

@@ -2,9 +2,11 @@
 
 import errno
 import multiprocessing
+import os
 import shutil
 import sys
 import time
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from sb3_ext import DoubleDQN
 from sb3_ext.checkpoints import run_state
-from sb3_ext.checkpoints.folder import _is_locked_by_another
+from sb3_ext.checkpoints.folder import CheckpointFolder, _is_locked_by_another
 from tests.helpers import Calling, CountingEnv, logged, quick, stop_at, weights
 
 
@@ -40,7 +42,7 @@ def test_a_best_score_from_after_the_last_checkpoint_survives_a_kill(interval, t
     def run(reward, *others):
         env = Monitor(TransformReward(CountingEnv(), lambda _: reward(model.num_timesteps)))
         evaluation = EvalCallback(env, eval_freq=10, best_model_save_path=folder, log_path=folder, verbose=0)
-        model = quick(DoubleDQN, checkpoint_dir=folder / "checkpoints", checkpoint_interval=interval)
+        model = quick(DoubleDQN, CountingEnv(), checkpoint_dir=folder / "checkpoints", checkpoint_interval=interval)
         model.learn(40, [evaluation, *others])
 
     copy_as_a_kill_leaves_it = Calling(
@@ -105,24 +107,26 @@ def test_a_large_buffer_is_not_written_after_every_short_call(tmp_path, monkeypa
     first = script(3)
     assert [path.name for path in tmp_path.glob("checkpoint_*")] == ["checkpoint_1_400_steps.zip"]
     assert torch.equal(weights(script(3)), weights(first))
-    assert (script(4).num_timesteps, script(4).replay_buffer.size()) == (416, 404)
+    longer = script(4)
+    assert (longer.num_timesteps, longer.replay_buffer.size()) == (416, 404)
 
 
 @pytest.mark.filterwarnings("ignore:.*damaged")
-def test_damage_anywhere_in_the_zip_directory_never_stops_the_run(tmp_path):
-    def resumed(stop):
-        return quick(DoubleDQN, checkpoint_dir=tmp_path / "run", checkpoint_interval=12).learn(99, stop_at(stop))
+def test_a_checkpoint_damaged_anywhere_in_its_zip_directory_is_passed_over_or_reads_the_same(tmp_path):
+    def members(path):
+        with zipfile.ZipFile(path) as file:
+            return {name: file.read(name) for name in file.namelist()}
 
-    resumed(18)
-    shutil.copytree(tmp_path / "run", tmp_path / "whole")
-    content, starts = (tmp_path / "run" / "checkpoint_2_18_steps.zip").read_bytes(), set()
-    for position in range(content.index(b"PK\x01\x02"), len(content), 23):
-        shutil.rmtree(tmp_path / "run")
-        shutil.copytree(tmp_path / "whole", tmp_path / "run")
-        damaged = content[:position] + bytes([content[position] ^ 0xFF]) + content[position + 1 :]
-        (tmp_path / "run" / "checkpoint_2_18_steps.zip").write_bytes(damaged)
-        starts.add(resumed(0).num_timesteps - 1)
-    assert starts == {12, 18}
+    quick(DoubleDQN, checkpoint_dir=tmp_path, checkpoint_interval=12).learn(99, stop_at(18))
+    newest = tmp_path / "checkpoint_2_18_steps.zip"
+    content, expected, chosen = newest.read_bytes(), members(newest), set()
+    with newest.open("r+b", buffering=0) as file:
+        for position in range(content.index(b"PK\x01\x02"), len(content), 7):
+            os.pwrite(file.fileno(), bytes([content[position] ^ 0xFF]), position)
+            chosen.add(path := CheckpointFolder(tmp_path).newest())
+            assert path != newest or members(path) == expected, position
+            os.pwrite(file.fileno(), content[position : position + 1], position)
+    assert len(chosen) == 2
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])

@@ -1,5 +1,6 @@
 """RL Zoo's own commands, for every name."""
 
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -172,6 +173,17 @@ def test_the_same_command_resumes_and_another_seed_is_told_which_to_pass(zoo, mo
     )
     with pytest.raises(ValueError, match="does not go with -optimize"):
         zoo("train", *command, "-optimize")
+
+
+def test_a_run_under_an_entry_of_the_first_release_is_given_the_settings_that_continue_it(zoo, tmp_path):
+    (tmp_path / "run").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "released/format_1/zoo_paused.zip", "run/checkpoint_1_40_steps.zip")
+    command = ["train", "--algo", "dueling_dqn", "--env", "CartPole-v1", "-n", 64, "--seed", 1, "--eval-freq", -1]
+    command += ["-params", "checkpoint_dir:'run'", "policy_kwargs:dict(net_arch=[3])"]
+    with pytest.raises(ValueError, match="pass -conf run/zoo_settings.yml"):
+        zoo(*command)
+    assert "resuming at step 40" in zoo(*command, "-conf", "run/zoo_settings.yml")
+    assert "finished at step 64" in zoo(*command, "-conf", "run/zoo_settings.yml")
 
 
 def test_a_given_config_wins_and_registering_again_changes_nothing(tmp_path):
