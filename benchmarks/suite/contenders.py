@@ -25,8 +25,8 @@ CONTINUOUS = ["PrioritizedSAC", "PrioritizedTD3", "SoftQLearning"]
 PEERS = [name + wrapper for name in ("PPO", "A2C", "DQN", "SAC") for wrapper in (NORMALIZED, "")]
 CONTENDERS = [*DQNS, "PPOPenalty", "REINFORCE", "QActorCritic", *CONTINUOUS, *PEERS]
 RIVAL = "PPO" + NORMALIZED
-# The peers that no target is measured against are slow, and get the first seed alone.
-ONE_SEED = set(PEERS) - {RIVAL, "A2C"}
+# These get the first seed alone.
+ONE_SEED = {*PEERS, "ModularDQN"} - {RIVAL}
 TIMED = ["DuelingDQN", "Rainbow", "PPOPenalty", RIVAL]
 # Evaluations per run, where more than two are needed.
 POINTS = dict.fromkeys(TIMED[:3], 10)

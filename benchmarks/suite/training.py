@@ -39,8 +39,11 @@ def _normalized(env: VecEnv, space: spaces.Space) -> VecNormalize:
     return VecNormalize(env, norm_obs=isinstance(space, spaces.Box))
 
 
-def run(contender: str, task: str, seed: int, points: int, **settings: Any) -> dict[str, Any]:
-    """The greedy policy's score at evenly spaced steps, and the CPU seconds of training up to each."""
+def run(contender: str, task: str, seed: int, points: int, share: float = 1, **settings: Any) -> dict[str, Any]:
+    """The greedy policy's score at evenly spaced steps, and the CPU seconds of training up to each.
+
+    :param share: of the contender's budget to train for
+    """
     # SB3's off-policy algorithms cannot take Discrete observations through VecNormalize, so they get them one-hot.
     space = TASKS[task]().observation_space
     is_one_hot = contender == "DQN" + NORMALIZED and isinstance(space, spaces.Discrete)
@@ -49,7 +52,7 @@ def run(contender: str, task: str, seed: int, points: int, **settings: Any) -> d
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
     started = time.process_time()
     model = algorithm_of(contender)(policy, normalizer or env, seed=seed, device="cpu", **settings)
-    steps, scores, seconds = budget(contender, task), [], []
+    steps, scores, seconds = int(share * budget(contender, task)), [], []
 
     def act(observation: Any) -> Any:
         observation = spaces.flatten(space, observation) if is_one_hot else observation

@@ -1,13 +1,11 @@
 """The base of every algorithm. It builds a model's parts, and calls them from ``learn``, ``predict`` and ``save``."""
 
 import operator
-import sys
 import time
-import warnings
 import zipfile
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -21,6 +19,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from torch import Tensor, nn
 
 from sb3_ext.base import defaults, settings
+from sb3_ext.base.resuming import learn_with_checkpoints
 from sb3_ext.base.reviews import Rewards
 from sb3_ext.base.scaler import Scaler
 from sb3_ext.base.schedules import decay, value_at
@@ -29,10 +28,7 @@ from sb3_ext.base.spaces import agent_space, as_agent_sees, check_spaces, policy
 from sb3_ext.base.stepper import EnvStepper
 from sb3_ext.base.watch import Watch
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL, Checkpointer
-from sb3_ext.checkpoints.descriptions import Description
-from sb3_ext.checkpoints.earlier_defaults import earlier_defaults
-from sb3_ext.checkpoints.identity import DifferentRunError, History, differences
-from sb3_ext.checkpoints.run_state import RunState
+from sb3_ext.checkpoints.identity import History
 from sb3_ext.engine import Learner
 from sb3_ext.engine.provenance import custom_methods, depends_on_mode
 from sb3_ext.files import archive, loading, models
@@ -314,52 +310,11 @@ class Algorithm(BaseAlgorithm):
         self._follow_changes()
         self._follow_env()
         if self.checkpoint_dir is None:
+            self._history.is_passing_through = False
             learn(steps, reset_num_timesteps)
-            return self
-
-        names = {*settings.argument_names(type(self)), *self.setting_rules} - {"n_envs"}
-        names |= {"policy_class", "observation_space", "action_space"}
-        asked = {"algorithm": type(self), "total_timesteps": steps, "reset_num_timesteps": reset_num_timesteps}
-        if self._history.position == 0:
-            self._adopt_earlier_defaults(lambda: self._describe_call(asked | RunState(self, names).settings()))
-        state = RunState(self, names)
-        call = self._describe_call(asked | state.settings())
-        checkpointer = Checkpointer(self.checkpoint_dir, state, self._history, call, callback)
-        try:
-            with replaced(self, _checkpointer=checkpointer, _custom_logger=self._custom_logger):
-                checkpointer.run(learn, steps, reset_num_timesteps)
-        except DifferentRunError:
-            raise
-        except BaseException:
-            self._history.repeats(call)
-            raise
-        self._history.expect(self.policy.parameters(), self._n_updates)
+        else:
+            learn_with_checkpoints(self, learn, steps, reset_num_timesteps, callback)
         return self
-
-    def _describe_call(self, asked: dict[str, Any]) -> Description:
-        assert self.env is not None
-        scheduled = [name for name in ("learning_rate", "exploration_fraction", "ent_coef") if self._is_default(name)]
-        asked = asked | {"default schedules": " ".join(scheduled)}
-        asked |= {name: value for name, value in self._first_defaults.items() if self._is_default(name)}
-        return self._history.describe_call(self.env, asked, self.policy.parameters(), self._n_updates)
-
-    def _adopt_earlier_defaults(self, describe_call: Callable[[], Description]) -> None:
-        """Carry on a run that began under the defaults of format version 1, if that is what the folder holds."""
-        assert self.checkpoint_dir is not None
-        left_open = {name for name in self._defaulted if name != "net_arch" and self._is_default(name)}
-        found = earlier_defaults(self.checkpoint_dir, type(self), left_open)
-        if found is None:
-            return
-        adopted, first_call = found
-        with replaced(self, **adopted):
-            is_same_run = not differences(first_call, describe_call())[0]
-        if is_same_run:
-            vars(self).update(adopted)
-            vars(self).pop("replay_buffer", None)
-            was_given_weights = first_call["starting weights"] != "null"
-            self._setup_model()
-            if was_given_weights:
-                self._history.repeats(first_call)
 
     def _learn(self, steps: Any, reset: bool, **options: Any) -> None:
         self._follow_changes()
@@ -536,19 +491,11 @@ class Algorithm(BaseAlgorithm):
         :param exclude: attributes to leave out
         :param include: attributes to save that are left out by default, such as ``"replay_buffer"``
         """
-        if "replay_buffer" not in (include := list(include or ())) or self._may_save_experience(path, ".zip"):
-            models.save_model(path, self, exclude or (), include)
-
-    def _may_save_experience(self, path: File, suffix: str) -> bool:
-        """While a script passes through calls that had finished, the replay buffer is not the one that they left."""
-        if not self._history.has_other_experience:
-            return True
-        destination = archive.destination(path, suffix)
-        if destination is not None and destination.exists():
-            print(f"Kept {destination} as the run's earlier start saved it.", file=sys.stderr)
-            return False
-        warnings.warn("The saved replay buffer is that of the newest checkpoint, and not this call's.", stacklevel=3)
-        return True
+        include = list(include or ())
+        if self._history.may_write(archive.destination(path, ".zip"), "replay_buffer" in include):
+            with archive.writing(path, ".zip", "model") as file:
+                models.save_model(file, self, exclude or (), include)
+                self._history.stamp(file)
 
     @classmethod
     def load(

@@ -331,9 +331,10 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         """Save the filled rows. If that fails or is interrupted, a file already at ``path`` stays as it was."""
         if self.replay_buffer is None:
             raise ValueError("The model has no replay buffer to save.")
-        if self._may_save_experience(path, ".pkl"):
+        if self._history.may_write(archive.destination(path, ".pkl"), holds_experience=True):
             with archive.writing(path, ".pkl", "replay buffer") as file:
                 buffers.write_buffer(file, self.replay_buffer)
+                self._history.stamp(file)
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True, *, trusted: bool | None = None) -> None:
         """Replace the buffer's contents. Returns are formed with this model's ``gamma`` and ``n_steps``.
@@ -343,6 +344,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         """
         self._ensure_buffer()
         buffers.load_buffer(path, self.replay_buffer, archive.is_trusted(trusted))
+        self._history.is_passing_through = False
         self._on_buffer_replaced(truncate_last_traj)
 
     def _on_buffer_replaced(self, truncate_last_traj: bool) -> None:

@@ -40,6 +40,7 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
     reads_terminal_observations = False
 
     _last_episode_starts: np.ndarray
+    _rewards_have_differed = False
 
     @abstractmethod
     def _explore(self, observations: Any) -> np.ndarray:
@@ -115,7 +116,9 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
         """Take note of the closed rollout, and fit the scales if that is due. Returns whether it was."""
         recent, scaler = self._recent, self._scaler
         observations = merge_steps_and_envs(self.rollout_buffer.observations) if scaler.scales_observations else None
-        recent.add(self.rollout.rewards(), observations)
+        rewards = self.rollout.rewards()
+        recent.add(rewards, observations)
+        self._rewards_have_differed |= rewards.tell_steps_apart()
         if not (recent.is_due() or (scaler.awaits_rewards and self.rollout_buffer.rewards.any())):
             return False
         if self._n_updates == 0:

@@ -36,6 +36,10 @@ class Rewards(NamedTuple):
         terminated = as_array(batch.discounts == 0)[:, None]
         return cls(as_array(batch.rewards).astype(float)[:, None], np.ones_like(terminated), terminated)
 
+    def tell_steps_apart(self) -> bool:
+        """False if every step has the same return."""
+        return bool(np.ptp(self.values) > 0 or (self.terminated.any() and self.values.any()))
+
     def without_lone_outlier(self) -> "Rewards":
         if self.values.size < 2:
             return self

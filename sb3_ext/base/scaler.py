@@ -116,8 +116,7 @@ class Scaler:
             return unit / before
         # A few steps, as just after a load, say less than those that the unit came from.
         are_enough = rewards.values.size >= min(self._values[0].count.item(), ENOUGH_STEPS)
-        differ = np.ptp(rewards.values) > 0 or rewards.terminated.any()
-        if are_enough and differ and unit > GROWTH * before:
+        if are_enough and rewards.tell_steps_apart() and unit > GROWTH * before:
             self._change_unit_keeping_outputs(unit)
         return 1.0
 

@@ -32,6 +32,7 @@ class Callbacks:
         for found in each_callback(callback):
             kind = type(found).__name__
             self._by_name[f"{kind} {sum(name.startswith(f'{kind} ') for name in self._by_name)}"] = found
+        self.envs = [found.eval_env for found in self._by_name.values() if isinstance(found, sb3.EvalCallback)]
         # Whether a stop means that the run has met its goal, rather than that it was paused.
         self.met_their_goal = False
         self._evaluated_until: dict[str, int] = {}
@@ -39,6 +40,7 @@ class Callbacks:
     def state(self) -> dict[str, Any]:
         return {
             name: {"attributes": {key: value for key, value in vars(found).items() if key in REMEMBERED}}
+            | {"evaluated_until": self._evaluated_until.get(name, 0)}
             for name, found in self._by_name.items()
         }
 
@@ -46,15 +48,18 @@ class Callbacks:
         for name in self._by_name.keys() & state.keys():
             attributes = state[name]["attributes"]
             vars(self._by_name[name]).update({key: attributes[key] for key in attributes.keys() & REMEMBERED})
+            self._evaluated_until[name] = state[name].get("evaluated_until", 0)
 
     def keep_later_evaluations(self, state: dict[str, Any]) -> None:
         """Take those from after the checkpoint as they were, and do not repeat them."""
         for name, found in self._by_name.items():
             later = state.get(name, {}).get("attributes")
-            if isinstance(found, sb3.EvalCallback) and later and later["n_calls"] > found.n_calls:
-                self._evaluated_until[name] = later["n_calls"]
+            if not (isinstance(found, sb3.EvalCallback) and later):
+                continue
+            if (until := max(later["n_calls"], state[name]["evaluated_until"])) > found.n_calls:
                 best = max(later["best_mean_reward"], later["last_mean_reward"])
-                self.restore({name: {"attributes": later | {"n_calls": found.n_calls, "best_mean_reward": best}}})
+                kept = later | {"n_calls": found.n_calls, "best_mean_reward": best}
+                self.restore({name: {"attributes": kept, "evaluated_until": until}})
 
     @contextmanager
     def watched(self, on_evaluation: Callable[[], None]) -> Iterator[None]:

@@ -45,6 +45,12 @@ def _in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(sys._getframe(1).f_locals["env"], *arguments)
 
 
+def core_of(env: VecEnv) -> object:
+    """What stays the same object when an env is wrapped anew."""
+    *_, inner = layers_of(env)
+    return inner.envs[0].unwrapped if isinstance(inner, DummyVecEnv) else inner
+
+
 def describe_env(env: VecEnv) -> Description:
     *wrappers, inner = layers_of(env)
     description = describe("n_envs", env.num_envs) | _describe_wrappers("vec_env wrappers", wrappers)

@@ -49,19 +49,18 @@ class CheckpointFolder:
         for path in reversed(self._existing()):
             if self.is_whole(path):
                 return path
-        if self._damaged:
-            raise ValueError(f"No checkpoint in {self.path} is whole. Remove them to start again.")
+        if self._existing():
+            raise ValueError(f"No checkpoint in {self.path} is whole. Remove the folder to start again.")
         return None
 
-    def is_whole(self, path: Path, verified: bool = True) -> bool:
-        """:param verified: whether to test every checksum, which takes a pass over the file"""
+    def is_whole(self, path: Path) -> bool:
         if path in self._damaged or not path.exists():
             return False
         try:
             with archive.reading(path, ".zip", "checkpoint") as file:
                 if archive.version_of(file, "checkpoint") > 1:
                     file.getinfo(LAST_MEMBER)
-                if verified and (member := file.testzip()) is not None:
+                if (member := file.testzip()) is not None:
                     raise zipfile.BadZipFile(f"{member} fails its checksum")
         except (archive.NewerFormatError, PermissionError):
             raise

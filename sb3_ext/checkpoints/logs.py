@@ -12,24 +12,22 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ext.checkpoints.descriptions import digest
 from sb3_ext.checkpoints.envs import in_each_env, layers_of
 
-# A monitor file starts with a comment and a header.
-MONITOR_HEADER_LINES = 2
 
-
-def copy_logs(env: VecEnv, logger: Logger | None, folder: Path) -> None:
+def copy_logs(envs: list[VecEnv], logger: Logger | None, folder: Path) -> None:
     for _, file in _logger_files(logger):
         _copy(file, folder)
-    _copy_monitors(env, 0, folder)
-    in_each_env(env, _copy_monitors, folder)
+    for env in envs:
+        _copy_monitors(env, 0, folder)
+        in_each_env(env, _copy_monitors, folder)
 
 
-def refill_logs(env: VecEnv, logger: Logger | None, folder: Path) -> None:
-    """Only those that hold no rows yet."""
+def refill_logs(envs: list[VecEnv], logger: Logger | None, folder: Path) -> None:
     for output, file in _logger_files(logger):
-        if (header := _refill(file, folder, header_lines=0)) and isinstance(output, CSVOutputFormat):
+        if (header := _refill(file, folder)) and isinstance(output, CSVOutputFormat):
             output.keys = header.strip().split(",")
-    _refill_monitors(env, 0, folder)
-    in_each_env(env, _refill_monitors, folder)
+    for env in envs:
+        _refill_monitors(env, 0, folder)
+        in_each_env(env, _refill_monitors, folder)
 
 
 def _logger_files(logger: Logger | None) -> list[tuple[Any, IO[str]]]:
@@ -53,12 +51,14 @@ def _copy_monitors(env: Any, index: int, folder: Path) -> None:
 
 def _refill_monitors(env: Any, index: int, folder: Path) -> None:
     for monitor, file in _monitors(env):
-        if header := _refill(file, folder, MONITOR_HEADER_LINES):
+        if header := _refill(file, folder):
             monitor.t_start = json.loads(header[1:])["t_start"]  # Episodes are sorted by the time since then.
 
 
 def _copy_of(file: IO[str], folder: Path) -> Path:
-    return folder / "logs" / f"{digest(os.fsencode(os.path.realpath(file.name)))}.txt"
+    """Named by a relative path, so that a project can be moved."""
+    name = os.path.relpath(os.path.realpath(file.name), folder.resolve())
+    return folder / "logs" / f"{digest(os.fsencode(name))}.txt"
 
 
 def _copy(file: IO[str], folder: Path) -> None:
@@ -75,15 +75,14 @@ def _copy(file: IO[str], folder: Path) -> None:
         shutil.copyfileobj(source, destination)
 
 
-def _refill(file: IO[str], folder: Path, header_lines: int) -> str | None:
-    """Returns the copy's first line, if it was used."""
-    file.flush()
+def _refill(file: IO[str], folder: Path) -> str | None:
+    """Returns the copy's first line, if it was used. A file that is appended to has lost nothing."""
     copy = _copy_of(file, folder)
-    if not copy.exists() or Path(file.name).read_bytes().count(b"\n") > header_lines:
+    if not copy.exists() or "w" not in file.mode:
         return None
     lines = copy.read_bytes().decode().splitlines(keepends=True)
     whole = [line for line in lines if line.endswith("\n")]
-    if len(whole) <= header_lines:
+    if not whole:
         return None
     file.seek(0)
     file.truncate()

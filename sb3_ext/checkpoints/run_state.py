@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.logger import configure
+from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
 from sb3_ext.arrays import as_tensors
 from sb3_ext.checkpoints import envs, logs
@@ -15,6 +16,7 @@ from sb3_ext.checkpoints.identity import NOT_SETTINGS
 from sb3_ext.files import archive, models
 from sb3_ext.files.plain_data import plain_entries
 from sb3_ext.files.schedules import tabulated
+from sb3_ext.replay import CompactReplayBuffer
 from sb3_ext.scoped import global_random_state, set_global_random_state
 
 # A larger replay buffer is written at the end of a call only once a twentieth of it is new.
@@ -43,16 +45,12 @@ class RunState:
     def steps_left(self) -> float:
         return self._model._total_timesteps - self._model.num_timesteps
 
-    def settings(self) -> dict[str, Any]:
-        return self._split_data()[0]
-
-    def is_worth_writing_whole(self, last_written_at: int) -> bool:
-        """Whether the steps since then repay the time, so that many short calls do not grow slower."""
+    def is_worth_writing_whole(self, unsaved_steps: float) -> bool:
+        """Whether so many steps repay the time, so that many short calls do not grow slower."""
         buffer = getattr(self._model, "replay_buffer", None)
-        if buffer is None or not hasattr(buffer, "filled_bytes") or not 0 < last_written_at <= self.steps:
+        if not isinstance(buffer, CompactReplayBuffer) or buffer.filled_bytes <= SMALL_REPLAY_BYTES:
             return True
-        is_small = buffer.filled_bytes <= SMALL_REPLAY_BYTES
-        return is_small or 20 * (self.steps - last_written_at) >= buffer.size() * buffer.n_envs
+        return 20 * unsaved_steps >= buffer.size() * buffer.n_envs
 
     def write(self, file: zipfile.ZipFile, whole: bool) -> None:
         """:param whole: with the optimisers and the experience, which only further training needs"""
@@ -115,15 +113,20 @@ class RunState:
         model._follow_changes()
         model.lr_schedule = schedule or model.lr_schedule
 
-    def copy_logs(self, folder: Path) -> None:
+    def synchronize(self, eval_envs: list[VecEnv]) -> None:
+        """As the evaluations that are not repeated would have."""
+        for env in eval_envs if self._model.get_vec_normalize_env() else ():
+            sync_envs_normalization(self._model.env, env)
+
+    def copy_logs(self, folder: Path, eval_envs: list[VecEnv]) -> None:
         try:
             with suppress(*LOST_WORKER):
-                logs.copy_logs(self._model.env, vars(self._model).get("_logger"), folder)
+                logs.copy_logs([self._model.env, *eval_envs], vars(self._model).get("_logger"), folder)
         except OSError as error:
             warnings.warn(f"Could not copy the logs to {folder}: {error}.", stacklevel=2)
 
-    def refill_logs(self, folder: Path) -> None:
-        logs.refill_logs(self._model.env, vars(self._model).get("_logger"), folder)
+    def refill_logs(self, folder: Path, eval_envs: list[VecEnv]) -> None:
+        logs.refill_logs([self._model.env, *eval_envs], vars(self._model).get("_logger"), folder)
 
     def log_folders(self) -> list[str]:
         """TensorBoard's folder, and this run's within it."""

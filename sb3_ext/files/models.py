@@ -47,13 +47,12 @@ def _with_plain_numbers(episode: Any) -> Any:
     return {key: float(value) if isinstance(value, Fraction | Decimal) else value for key, value in episode.items()}
 
 
-def save_model(path: archive.File, model: Any, exclude: Iterable[str], include: Iterable[str]) -> None:
+def save_model(file: zipfile.ZipFile, model: Any, exclude: Iterable[str], include: Iterable[str]) -> None:
     data = saved_data(model, exclude, include)
-    with archive.writing(path, ".zip", "model") as file:
-        if data.pop("replay_buffer", None) is not None:
-            data[HOLDS_EXPERIENCE] = True
-            model._write_experience(file)
-        write_model(file, model, data)
+    if data.pop("replay_buffer", None) is not None:
+        data[HOLDS_EXPERIENCE] = True
+        model._write_experience(file)
+    write_model(file, model, data)
 
 
 def write_model(

@@ -206,6 +206,9 @@ class PPOPenalty(PolicyGradient):
             for cutoff, value in zip(cutoffs, values.tolist(), strict=True):
                 buffer.rewards[cutoff.step, cutoff.env] += self.gamma * value
         buffer.compute_returns_and_advantage(last_values, self.rollout.dones[-1])
+        if self.auto_scale and not self._rewards_have_differed:
+            # They are the critic's errors alone. Once normalised, those would end exploration before any goal is found.
+            buffer.advantages[:] = 0
         return last_values
 
     def _training_data(self) -> tuple[Any, Minibatch]:

@@ -49,7 +49,7 @@ def _reuse_log_folder(manager: Any, hyperparams: dict[str, Any]) -> None:
     where = manager.env_name.gym_id, os.path.abspath(manager.log_path)
     command = describe("", [where, manager.seed, manager.n_timesteps, manager.env_kwargs, settings])
     note = Path(hyperparams["checkpoint_dir"], NOTE).expanduser()
-    if not note.exists():
+    if not (note.exists() and any(note.parent.glob("*.zip"))):  # Until then, no run has begun.
         note.parent.mkdir(parents=True, exist_ok=True)
         written = note.with_name(f".{NOTE}")
         written.write_text(json.dumps({"command": command, "name": os.path.basename(manager.save_path)}))
@@ -75,4 +75,4 @@ def _entry_of(call: Description, algorithm: type) -> dict[str, Any]:
         }
     if sigma := values.get("action_noise.NormalActionNoise.1"):
         entry |= {"noise_type": "normal", "noise_std": sigma[0]}
-    return entry
+    return {name: value for name, value in entry.items() if not name.endswith("_class")}

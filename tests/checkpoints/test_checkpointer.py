@@ -20,16 +20,16 @@ class Counter:
         with archive.reading(path, ".zip", "checkpoint") as file:
             vars(self).update(archive.read_entries(file, "state"))
 
-    def is_worth_writing_whole(self, last_written_at):
+    def is_worth_writing_whole(self, unsaved_steps):
         return True
 
     def log_folders(self):
         return ["", ""]
 
-    def reopen_log(self, folders):
+    def reopen_log(self, *_):
         pass
 
-    copy_logs = refill_logs = reopen_log
+    copy_logs = refill_logs = synchronize = reopen_log
 
 
 def start(folder, stop_at=None, seed="1"):

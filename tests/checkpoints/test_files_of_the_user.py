@@ -26,11 +26,13 @@ from sb3_ext.checkpoints.folder import CheckpointFolder, _is_locked_by_another
 from tests.helpers import Calling, CountingEnv, logged, quick, stop_at, weights
 
 
-def test_a_buffer_saved_between_two_calls_is_kept(tmp_path):
+def test_a_buffer_and_a_model_saved_between_two_calls_are_kept(tmp_path):
     for _ in range(2):
         model = quick(DoubleDQN, checkpoint_dir=tmp_path / "run").learn(20)
         model.save_replay_buffer(tmp_path / "buffer")
+        model.save(tmp_path / "model")
         model.learn(12, reset_num_timesteps=False)
+    assert DoubleDQN.load(tmp_path / "model").policy.optimizer.state_dict()["state"][0]["step"] == 3
     model.load_replay_buffer(tmp_path / "buffer")
     assert model.replay_buffer.size() == 20
 
@@ -51,6 +53,7 @@ def test_a_best_score_from_after_the_last_checkpoint_survives_a_kill(interval, t
     run(lambda step: 100 if step == 20 else 1, copy_as_a_kill_leaves_it)
     shutil.rmtree(folder)
     (tmp_path / "killed").rename(folder)
+    run(lambda step: 2, stop_at(14))
     run(lambda step: 2)
     assert DoubleDQN.load(folder / "best_model").num_timesteps == 20
     assert np.load(folder / "evaluations.npz")["results"].mean(1).tolist() == [5, 500, 10, 10]

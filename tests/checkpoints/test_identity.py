@@ -8,7 +8,7 @@ from gymnasium.wrappers import RecordEpisodeStatistics, TransformReward
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_ext import DoubleDQN
-from tests.helpers import CountingEnv, quick, stop_at
+from tests.helpers import Calling, CountingEnv, quick, stop_at
 
 FACTOR = 1
 
@@ -99,3 +99,54 @@ def test_an_unseeded_run_resumes_until_it_has_finished(tmp_path):
     run()
     with pytest.raises(ValueError, match="finished run without a seed"):
         run()
+
+
+def test_the_seed_that_the_refusal_names_continues_an_unseeded_script(tmp_path):
+    quick(DoubleDQN, seed=None, checkpoint_dir=tmp_path).learn(12)
+    with pytest.raises(ValueError, match="pass seed=") as refusal:
+        quick(DoubleDQN, seed=None, checkpoint_dir=tmp_path).learn(12)
+    model = quick(DoubleDQN, seed=int(str(refusal.value).rpartition("=")[2][:-1]), checkpoint_dir=tmp_path)
+    assert model.learn(12, stop_at(0)).learn(8, reset_num_timesteps=False).num_timesteps == 20
+
+
+def test_what_a_script_does_between_calls_tells_runs_apart(tmp_path):
+    def run(level=1, updates=1):
+        model = quick(DoubleDQN, env := Task(), checkpoint_dir=tmp_path).learn(12)
+        env.data = level
+        model.train(updates)
+        model.learn(12)
+
+    run(), run()
+    with pytest.raises(ValueError, match="env.data was 1"):
+        run(level=2)
+    with pytest.raises(ValueError, match="updates between calls was 1"):
+        run(updates=2)
+
+
+def test_an_env_that_changes_its_own_argument_is_still_the_same(tmp_path):
+    class Rising(Task):
+        def reset(self, **arguments):
+            self.task_id += 1
+            return super().reset(**arguments)
+
+    def run():
+        first, second = Rising(), Task()
+        model = quick(DoubleDQN, first, checkpoint_dir=tmp_path)
+        for env in (first, second, first):
+            model.set_env(env)
+            model.learn(12, reset_num_timesteps=False)
+        return first.task_id
+
+    assert run() > 0 == run()
+
+
+def test_the_same_model_resumes_after_a_callback_changed_a_setting(tmp_path):
+    def lower_then_stop(model):
+        model.learning_rate = 1e-5
+        if model.num_timesteps == 13:
+            raise KeyboardInterrupt
+
+    model = quick(DoubleDQN, checkpoint_dir=tmp_path, learning_rate=1e-3)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(20, Calling(lower_then_stop))
+    assert model.learn(20, stop_at(0)).num_timesteps == 14

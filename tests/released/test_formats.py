@@ -45,3 +45,10 @@ def test_checkpoint(tmp_path):
     model = quick(Rainbow, CountingEnv(), checkpoint_dir=tmp_path, **RAINBOW)
     model.learn(40, Calling(lambda model: steps.append(model.num_timesteps)))
     assert steps == list(range(21, 41)) and model.replay_buffer.size() == 40
+
+
+def test_a_finished_run_can_be_extended_again_and_again(tmp_path):
+    shutil.copy(FILES / "checkpoint_1_20_steps.zip", tmp_path)
+    for _ in range(3):
+        model = quick(Rainbow, CountingEnv(), checkpoint_dir=tmp_path, **RAINBOW).learn(40)
+        assert model.learn(8, reset_num_timesteps=False).replay_buffer.size() == 48
