@@ -1,7 +1,7 @@
 """Trains with no settings on tasks in their own units.
 
 python -m benchmarks.suite                        # the runs that results.jsonl lacks, on the tasks set aside
-python -m benchmarks.suite --jobs 1 --time        # times the race with PPO again; run nothing else meanwhile
+python -m benchmarks.suite --time                 # the timings that times.jsonl lacks; run nothing else meanwhile
 python -m benchmarks.suite --tune DuelingDQN --settings "{n_steps: 5}"   # on the other tasks; stores nothing
 """
 
@@ -17,7 +17,7 @@ import torch
 import yaml
 
 from benchmarks.suite import training
-from benchmarks.suite.contenders import CONTENDERS, POINTS, RESULTS, SEEDS, TIMED, TIMES, read, runs, takes
+from benchmarks.suite.contenders import CONTENDERS, POINTS, RESULTS, SEEDS, TIMED, TIMED_SHARE, TIMES, read, runs, takes
 from benchmarks.suite.scoring import TUNING
 
 Job = tuple[str, str, int, int, dict[str, Any]]
@@ -33,10 +33,14 @@ def run_all(jobs: list[Job], processes: int) -> Iterator[dict[str, Any]]:
         yield from pool.imap_unordered(_run, jobs)
 
 
-def fill(path: Path, contenders: list[str], seeds: tuple[int, ...], processes: int) -> None:
+def fill(path: Path, contenders: list[str], seeds: tuple[int, ...], processes: int, share: float = 1) -> None:
     """Each run is stored as it ends, so a stopped command carries on."""
     done = {(row["contender"], row["task"], row["seed"]) for row in read(path)}
-    jobs = [(*run, POINTS.get(run[0], 2), {}) for run in runs(contenders, seeds) if run not in done]
+    jobs = [
+        (*run, POINTS.get(run[0], 2) if share == 1 else 1, {"share": share})
+        for run in runs(contenders, seeds)
+        if run not in done
+    ]
     for row in run_all(jobs, processes):
         with path.open("a") as file:
             print(json.dumps(row), file=file)
@@ -64,7 +68,7 @@ def main() -> None:
     if arguments.tune:
         tune(arguments.tune, arguments.settings, arguments.tasks, arguments.seed, arguments.jobs)
     elif arguments.time:
-        fill(TIMES, TIMED, SEEDS[:1], arguments.jobs)
+        fill(TIMES, TIMED, SEEDS[:1], processes=1, share=TIMED_SHARE)
     else:
         fill(RESULTS, arguments.only, SEEDS, arguments.jobs)
 

@@ -28,6 +28,8 @@ RIVAL = "PPO" + NORMALIZED
 # These get the first seed alone.
 ONE_SEED = {*PEERS, "ModularDQN"} - {RIVAL}
 TIMED = ["DuelingDQN", "Rainbow", "PPOPenalty", RIVAL]
+# Training goes at a steady rate, so this share of a run is timed.
+TIMED_SHARE = 0.2
 # Evaluations per run, where more than two are needed.
 POINTS = dict.fromkeys(TIMED[:3], 10)
 

@@ -5,7 +5,7 @@ from statistics import mean, median
 from typing import Any
 
 from benchmarks.markdown import table
-from benchmarks.suite.contenders import CONTENDERS, PEERS, RESULTS, RIVAL, SEEDS, TIMED, TIMES, read, takes
+from benchmarks.suite.contenders import CONTENDERS, PEERS, RESULTS, RIVAL, SEEDS, TIMED, TIMED_SHARE, TIMES, read, takes
 from benchmarks.suite.scoring import SET_ASIDE
 from benchmarks.suite.training import has_box_actions
 
@@ -43,7 +43,7 @@ def by_task(rows: Rows) -> str:
 
 def race(rows: Rows, timed: Rows) -> str:
     """Each of ours until it first has the rival's final score, as a share of the rival's whole run."""
-    seconds = {(row["contender"], row["task"]): row["seconds"][-1] for row in timed}
+    seconds = {(row["contender"], row["task"]): row["seconds"][-1] / TIMED_SHARE for row in timed}
 
     def share(name: str, task: str) -> float:
         goal = round(mean(_finals(rows, RIVAL, [task])), 2)

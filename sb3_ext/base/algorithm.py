@@ -103,7 +103,7 @@ class Algorithm(BaseAlgorithm):
 
     @abstractmethod
     def _value_layers(self) -> list[nn.Module]:
-        """The last layers of the networks whose outputs are values, for ``auto_scale``."""
+        """The networks whose outputs are values, for ``auto_scale``."""
 
     @abstractmethod
     def _act(self, observations: Any, deterministic: bool, rng: np.random.Generator) -> np.ndarray:

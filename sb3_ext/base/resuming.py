@@ -19,7 +19,8 @@ from sb3_ext.scoped import replaced
 def learn_with_checkpoints(
     model: Any, learn: Callable[[float, bool], None], steps: float, reset: bool, callback: MaybeCallback
 ) -> None:
-    names = {*argument_names(type(model)), *model.setting_rules, "policy_class", "observation_space", "action_space"}
+    kind: Any = type(model)
+    names = {*argument_names(kind), *model.setting_rules, "policy_class", "observation_space", "action_space"}
     names.remove("n_envs")  # It is described with the env.
     describe = partial(_describe, model, names, {"total_timesteps": steps, "reset_num_timesteps": reset})
     history = model._history

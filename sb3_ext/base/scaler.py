@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.policies import BaseModel, BasePolicy
 from torch import Tensor, nn
 
 from sb3_ext.arrays import as_tensors
 from sb3_ext.base.reviews import Rewards
-from sb3_ext.engine.provenance import is_custom
 from sb3_ext.engine.torch_private import own_buffers
+from sb3_ext.files.policies import save_policy, scale_extractor
 from sb3_ext.functional import return_moments
-from sb3_ext.networks.scales import FIXED, ObservationScale, OutputScale, Scale, last_layer, scale_inputs, scale_outputs
+from sb3_ext.networks.scales import FIXED, ObservationScale, OutputScale, Scale, last_layer, scale_outputs
 
 EXTRACTORS = ("features_extractor", "pi_features_extractor", "vf_features_extractor")
 # The unit of values follows the returns' spread once that has grown so many times.
@@ -30,7 +29,7 @@ ENOUGH_STEPS = 500
 class Scaler:
     """Attaches scales to ``policy``. With ``enabled=False`` it does nothing, and the unit is 1.
 
-    :param value_layers: the networks that give values, or their last layers,, target networks included
+    :param value_layers: the networks that give values, or their last layers, target networks included
     """
 
     def __init__(self, policy: nn.Module, value_layers: Sequence[nn.Module], enabled: bool) -> None:
@@ -44,13 +43,13 @@ class Scaler:
             self._values = [self._policy.value_scale]
         for model in self._policy.modules() if enabled else ():
             if isinstance(model, BasePolicy):
-                model.save = partial(_save_plain_policy, model)  # type: ignore[method-assign]
+                model.save = partial(save_policy, model)  # type: ignore[method-assign]
 
     def note_initial_weights(self, again: bool = False) -> None:
         """:param again: count the present weights as freshly initialised, although they have been set"""
-        unmarked = (
-            [scale for scale in self._scales().values() if again or not scale.fingerprint] if self._values else []
-        )
+        if not self._values:
+            return
+        unmarked = [scale for scale in self._scales().values() if again or not scale.fingerprint]
         fingerprint = self._fingerprint() if unmarked else 0
         for scale in unmarked:
             scale.fingerprint.fill_(fingerprint)
@@ -168,33 +167,9 @@ def _scale_extractors(policy: Any) -> list[nn.Module]:
     models = [module for module in policy.modules() if isinstance(module, BaseModel)]
     extractors = dict.fromkeys(filter(None, (getattr(model, name, None) for model in models for name in EXTRACTORS)))
     for extractor in extractors:
-        _scale_extractor(extractor, policy.observation_space).to(policy.device)
+        scale_extractor(extractor, policy.observation_space).to(policy.device)
     return [extractor.observation_scale for extractor in extractors if hasattr(extractor, "observation_scale")]
-
-
-def _scale_extractor(extractor: Any, space: spaces.Space) -> Any:
-    # A user's own code may take whole numbers for indices or flags.
-    return scale_inputs(extractor, space, keeps_whole_numbers=is_custom(type(extractor)))
 
 
 def _by_key(scale: Any) -> dict[Any, ObservationScale]:
     return {None: scale} if isinstance(scale, ObservationScale) else dict(zip(scale.keys, scale.scales, strict=True))
-
-
-def scaled_extractor(kind: Any, space: spaces.Space, **arguments: Any) -> nn.Module:
-    """Files of ``policy.save`` name this function."""
-    return _scale_extractor(kind(space, **arguments), space)
-
-
-def _save_plain_policy(policy: Any, path: str) -> None:
-    """SB3's ``policy.save``, in a form that the policy's own class loads: output scales become part of the weights."""
-    data, state = policy._get_constructor_parameters(), policy.state_dict()
-    if "features_extractor_class" in data and any("observation_scale." in name for name in state):
-        data["features_extractor_class"] = partial(scaled_extractor, data["features_extractor_class"])
-    for name, layer in policy.named_modules(remove_duplicate=False):
-        if (scale := getattr(layer, "output_scale", None)) is not None:
-            for key, weight in layer.named_parameters():
-                state[f"{name}.{key}"] = (weight.detach().t() * scale.unit).t()
-            state[f"{name}.bias"] += scale.offset
-    plain = {name: value for name, value in state.items() if not ("output_scale." in name or "value_scale." in name)}
-    torch.save({"state_dict": plain, "data": data}, path)
