@@ -46,7 +46,7 @@ def final_returns(records: list[Record]) -> str:
             columns[env, record.tasks[env].timesteps][label] = Scores(record, entry)
     # Only where one of ours, which come last, has run.
     columns = {key: column for key, column in columns.items() if column.keys() & set(records[-1].labels)}
-    untrained = ([scores.greedy[0] for scores in column.values()] for column in columns.values())
+    untrained = (np.concatenate([scores.greedy[0] for scores in column.values()]) for column in columns.values())
     rows = [
         ["Steps", *(f"{timesteps:,}" for _, timesteps in columns)],
         ["Untrained", *(number(np.mean(returns)) for returns in untrained)],

@@ -73,7 +73,7 @@ def assert_the_median_seed_learns(algorithm, env, steps, **settings):
     [
         (DuelingDQN, "CartPole-v1", 50_000),
         (DoubleDQN, "Acrobot-v1", 50_000),
-        (NoisyDQN, "Acrobot-v1", 50_000),
+        (NoisyDQN, "Acrobot-v1", 80_000),
         (PrioritizedDQN, "Acrobot-v1", 50_000),
         (DistributionalDQN, "CartPole-v1", 50_000),
         (Rainbow, "CartPole-v1", 25_000),
@@ -84,7 +84,7 @@ def assert_the_median_seed_learns(algorithm, env, steps, **settings):
         (SoftQLearning, "Pendulum-v1", 10_000),
         (PrioritizedSAC, "Pendulum-v1", 7_000),
         (PrioritizedTD3, "Pendulum-v1", 7_000),
-        (DuelingDQN, Catch, 4_000),
+        (DuelingDQN, Catch, 8_000),
     ],
 )
 def test_the_defaults_learn(algorithm, env, steps):

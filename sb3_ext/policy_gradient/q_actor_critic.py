@@ -67,7 +67,7 @@ class QActorCritic(PolicyGradient):
         env: GymEnv | str | None,
         learning_rate: float | Schedule | Default = PRESET,
         n_steps: int | Default = PRESET,
-        gamma: float = 0.95,
+        gamma: float | Default = PRESET,
         *,
         baseline: bool | Default = PRESET,
         normalize_advantage: bool | Default = PRESET,
@@ -95,9 +95,15 @@ class QActorCritic(PolicyGradient):
     def _defaults(self) -> dict[str, Any]:
         shared = {"learning_rate": 5e-4 if sees_screens(self) else 2e-3, "n_steps": max(32 // self.n_envs, 1)}
         if isinstance(self.action_space, spaces.Box):
-            return shared | {"baseline": True, "normalize_advantage": False, "ent_coef": 0.0, "vf_coef": 1.0}
+            return shared | {
+                "gamma": 0.95,
+                "baseline": True,
+                "normalize_advantage": False,
+                "ent_coef": 0.0,
+                "vf_coef": 1.0,
+            }
         # Q with no baseline is a noisy weight. These answer with a strong critic and an entropy bonus.
-        return shared | {"baseline": False, "normalize_advantage": True, "ent_coef": 0.05, "vf_coef": 5.0}
+        return shared | {"gamma": 0.99, "baseline": False, "normalize_advantage": True, "ent_coef": 0.1, "vf_coef": 5.0}
 
     def _value_layers(self) -> list[nn.Module]:
         return [self.policy.q_net]

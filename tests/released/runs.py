@@ -72,6 +72,7 @@ FIRST_DEFAULTS = {
     QActorCritic: {
         "learning_rate": LinearSchedule(1e-3, 3e-5, 0.9),
         "ent_coef": 0.2,
+        "gamma": 0.95,
         "vf_coef": 0.5,
         "baseline": False,
         "normalize_advantage": True,
