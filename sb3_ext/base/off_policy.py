@@ -37,6 +37,7 @@ from sb3_ext.scoped import replaced
 
 SURVEY_ROWS = 1024
 IMAGE_SURVEY_ROWS = 64
+DIAGNOSIS_INTERVAL = 1000
 
 
 class OffPolicy(Algorithm, OffPolicyAlgorithm):
@@ -64,7 +65,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
     buffer_settings = ("prioritized", "priority_mode", "priority_alpha", "priority_epsilon")
     rebuilt: ClassVar[tuple[str, ...]] = (
         *("_next_memory_check", "batch_norm_stats", "batch_norm_stats_target"),
-        "_replay_clock",
+        *("_replay_clock", "_next_diagnosis"),
     )
     following_n_envs = ("train_freq", "gradient_steps")
     moving_defaults = ("learning_rate", "ent_coef", "munchausen_clip")
@@ -78,6 +79,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
     # Steps and episodes since the last update, kept here so that a checkpoint can fall between them.
     _collected = (0, 0)
     _next_memory_check = 0
+    _next_diagnosis = 0
     _awaits_rewards = _has_first_reward = False
 
     @abstractmethod
@@ -153,7 +155,21 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
     def _review(self, source: BatchSource, new_rows: int) -> None:
         """Fit the scales to the replay, and log how learning is going."""
         self._set_training_mode(False)
-        scaler, rewards = self._scaler, Rewards.of_replay(source.buffer, source.normalizer).without_lone_outlier()
+        figures = self._refit(source, new_rows) if self._fits_to_replay else {}
+        # By updates, since those take the time against which this must stay small.
+        if self._n_updates >= self._next_diagnosis:
+            self._next_diagnosis = self._n_updates + min(self._n_updates // 2, DIAGNOSIS_INTERVAL)
+            figures |= self._diagnose(source, new_rows)
+        self._report(figures)
+
+    @property
+    def _fits_to_replay(self) -> bool:
+        return self.auto_scale
+
+    def _refit(self, source: BatchSource, new_rows: int) -> dict[str, float]:
+        """Returns any diagnostics that come of it."""
+        scaler = self._scaler
+        rewards = Rewards.of_replay(source.buffer, source.normalizer).without_lone_outlier()
         if self._n_updates == 0:
             scaler.respect_given_weights()
         if scaler.scales_observations:
@@ -162,11 +178,13 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         self._fit_values(Rewards.of_batch(source.survey(SURVEY_ROWS)) if relabels else rewards, starts_at_mean=False)
         self._awaits_rewards = scaler.awaits_rewards or not rewards.values.any()
         self._has_first_reward = False
-        with torch.no_grad():
-            self._report(self._review_networks(source, new_rows, rewards))
+        return self._refit_head(source, rewards)
 
-    def _review_networks(self, source: BatchSource, new_rows: int, rewards: Rewards) -> dict[str, float]:
-        """Returns the diagnostics."""
+    def _refit_head(self, source: BatchSource, rewards: Rewards) -> dict[str, float]:
+        return {}
+
+    @torch.no_grad()
+    def _diagnose(self, source: BatchSource, new_rows: int) -> dict[str, float]:
         # Windows long enough that little of their return is itself a prediction.
         has_windows = isinstance(source, CompactSource)
         with replaced(source.buffer, **{"n_steps": min(int(3 / (1.001 - self.gamma)), 300)} if has_windows else {}):

@@ -351,11 +351,14 @@ class ModularDQN(OffPolicy, DQN):
         q_values = self.q_net(observations)
         return q_values.amax(1) if actions is None else select_actions(q_values, actions.flatten().long())
 
-    def _review_networks(self, source: BatchSource, new_rows: int, rewards: Rewards) -> dict[str, float]:
-        figures = self._review_support(source, rewards) if self.distribution == "categorical" else {}
-        return super()._review_networks(source, new_rows, rewards) | figures
+    @property
+    def _fits_to_replay(self) -> bool:
+        return self.auto_scale or self.distribution == "categorical"
 
-    def _review_support(self, source: BatchSource, rewards: Rewards) -> dict[str, float]:
+    @torch.no_grad()
+    def _refit_head(self, source: BatchSource, rewards: Rewards) -> dict[str, float]:
+        if self.distribution != "categorical":
+            return {}
         fitter, batch = self._support_fitter, source.survey(SUPPORT_ROWS)
         evidence = examine(rewards, self.gamma, self._step_bonus())
         if isinstance(source.buffer, HerReplayBuffer):

@@ -1,12 +1,13 @@
 """Runs a small plain network on NumPy views of its weights. Acting on one observation is nearly all call overhead."""
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.policies import BaseModel
-from torch import nn
+from torch import Tensor, nn
 
 from sb3_ext.engine.layers import is_own_features, is_runner
 from sb3_ext.engine.torch_private import has_hooks, hooks_ever_added, own_buffers, own_parameters, submodules
@@ -68,18 +69,19 @@ class _Views:
     """They share memory with the tensors, so they follow every update, and are renewed if the memory moves."""
 
     def __init__(self, tensors: dict[str, Any], *names: str) -> None:
-        self._tensors, self._names = tensors, names
-        self._addresses: list[int] = []
+        self._tensors = tensors
+        self._pick = operator.itemgetter(*names)
+        self._addresses: tuple[int, ...] = ()
         self._arrays: list[np.ndarray] | None = None
 
     def get(self) -> list[np.ndarray] | None:
         """Each with at least two dimensions, or None if one of them is missing or not on the CPU."""
         try:
-            addresses = [self._tensors[name].data_ptr() for name in self._names]
-        except (KeyError, AttributeError):  # A parametrisation takes the weight away, and a bias may be None.
+            addresses = tuple(map(Tensor.data_ptr, self._pick(self._tensors)))
+        except (KeyError, TypeError):  # A parametrisation takes the weight away, and a bias may be None.
             return None
         if addresses != self._addresses:
-            tensors = [self._tensors[name].detach() for name in self._names]
+            tensors = [tensor.detach() for tensor in self._pick(self._tensors)]
             self._addresses = addresses
             self._arrays = [np.atleast_2d(tensor.numpy()) for tensor in tensors] if tensors[0].is_cpu else None
         return self._arrays
