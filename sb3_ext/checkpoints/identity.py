@@ -114,7 +114,7 @@ def differences(saved: Description, current: Description, ignored: Collection[st
     sure, unsure = [], []
     for path in saved | current:
         before, now = saved.get(path, "not set"), current.get(path, "not set")
-        is_of_env = path.lstrip(UNSURE).startswith(("env", "vec_env"))
+        is_of_env = path.lstrip(UNSURE).startswith(("env", "vec_env", "n_envs"))
         was_unknown = (is_of_env or path[0] == UNSURE) and "not set" in (before, now)
         was_unknown |= path == "starting weights" and before == "null"
         if before == now or path in ignored or (is_version_1 and was_unknown):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sb3_ext import PPOPenalty, PrioritizedTD3, Rainbow
+from sb3_ext import DoubleDQN, PPOPenalty, PrioritizedTD3, Rainbow
 from tests.helpers import Calling, CountingEnv, all_transitions, box, quick, weights
 
 FILES = Path(__file__).with_name("format_1")
@@ -52,3 +52,14 @@ def test_a_finished_run_can_be_extended_again_and_again(tmp_path):
     for _ in range(3):
         model = quick(Rainbow, CountingEnv(), checkpoint_dir=tmp_path, **RAINBOW).learn(40)
         assert model.learn(8, reset_num_timesteps=False).replay_buffer.size() == 48
+
+
+def test_a_script_of_several_calls_resumes_and_a_changed_one_is_refused(tmp_path):
+    def run(*calls):
+        model = quick(DoubleDQN, CountingEnv(), checkpoint_dir=tmp_path, policy_kwargs={"net_arch": []})
+        return [model.learn(steps, reset_num_timesteps=False).num_timesteps for steps in calls]
+
+    shutil.unpack_archive(FILES / "three_calls.tar.xz", tmp_path)
+    assert run(12, 8, 16) == run(12, 8, 16) == [12, 20, 36]
+    with pytest.raises(ValueError, match="total_timesteps was 8 and is now 80"):
+        run(12, 80, 16)
