@@ -14,7 +14,7 @@ TUNING = [
     *(classic.CartPole, classic.MountainCar, classic.Taxi),
     *(continuous.Heating, continuous.Reservoir, continuous.Infusion, continuous.Drone, classic.Pendulum),
 ]
-# No default was tuned on these. docs/results.md names the one change that they led to.
+# No default was tuned on these. docs/results.md names the two changes made after a look at them.
 SET_ASIDE = [
     *(discrete.Battery, discrete.Treatment, discrete.Fishery, discrete.Warehouse, classic.Acrobot),
     *(continuous.Cruise, continuous.Prices),
