@@ -20,7 +20,6 @@ from torch import Tensor, nn
 
 from sb3_ext.base import defaults, settings
 from sb3_ext.base.resuming import learn_with_checkpoints
-from sb3_ext.base.reviews import Rewards
 from sb3_ext.base.scaler import Scaler
 from sb3_ext.base.schedules import decay, value_at
 from sb3_ext.base.settings import Count, Either, Rule
@@ -391,14 +390,6 @@ class Algorithm(BaseAlgorithm):
     def _begin_training(self) -> None:
         self._set_training_mode(True)
         self._update_learning_rate(self._learner.optimizers)
-
-    def _fit_values(self, rewards: Rewards, starts_at_mean: bool) -> None:
-        factor = self._scaler.fit_values(rewards, self.gamma, starts_at_mean)
-        if factor != 1:
-            self._on_values_rescaled(factor)
-
-    def _on_values_rescaled(self, factor: float) -> None:
-        """The networks' values are now ``factor`` times as far apart."""
 
     def _report(self, figures: dict[str, float]) -> None:
         if (clipped := self._learner.descents[0].take_clip_share()) is not None:

@@ -1,5 +1,6 @@
 """Collects experience into a replay buffer, and learns from batches of it."""
 
+import math
 import warnings
 import zipfile
 from abc import abstractmethod
@@ -175,10 +176,17 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         if scaler.scales_observations:
             scaler.fit_observations(source.survey(SURVEY_ROWS, new_rows).observations, new_rows * self.n_envs)
         relabels = isinstance(source.buffer, HerReplayBuffer)  # Then the rewards that count are not the stored ones.
-        self._fit_values(Rewards.of_batch(source.survey(SURVEY_ROWS)) if relabels else rewards, starts_at_mean=False)
+        learned_from = Rewards.of_batch(source.survey(SURVEY_ROWS)) if relabels else rewards
+        self._rescale_tuned_temperature(scaler.fit_values(learned_from, self.gamma, starts_at_mean=False))
         self._awaits_rewards = scaler.awaits_rewards or not rewards.values.any()
         self._has_first_reward = False
         return self._refit_head(source, rewards)
+
+    def _rescale_tuned_temperature(self, factor: float) -> None:
+        """Unless the caller gave its start in the env's units, it follows the values."""
+        log_ent_coef = getattr(self, "log_ent_coef", None)
+        if log_ent_coef is not None and (self._is_default("ent_coef") or vars(self)["ent_coef"] == "auto"):
+            log_ent_coef.detach().add_(math.log(factor))
 
     def _refit_head(self, source: BatchSource, rewards: Rewards) -> dict[str, float]:
         return {}
@@ -247,8 +255,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
             normalizer = RewardNormalizer(normalizer)
         annealed = (self.priority_beta - self.priority_final_beta) * self._current_progress_remaining
         beta = self.priority_final_beta + annealed if self.prioritized else None
-        if self.n_steps > 1 and not sums_rewards(type(self.replay_buffer)) and self._is_default("n_steps"):
-            self.n_steps = self._defaulted["n_steps"] = 1
+        self._fit_default_n_steps_to(type(self.replay_buffer))
         return source_for(self.replay_buffer, self.gamma, self.n_steps, beta, normalizer)
 
     def _check_settings(self) -> None:
@@ -316,6 +323,10 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
         if isinstance(self.replay_buffer, CompactReplayBuffer):
             self.replay_buffer.rng = self._rng
 
+    def _fit_default_n_steps_to(self, buffer_class: type) -> None:
+        if self.n_steps > 1 and not sums_rewards(buffer_class) and self._is_default("n_steps"):
+            self.n_steps = self._defaulted["n_steps"] = 1
+
     def _make_buffer(self) -> ReplayBuffer:
         kind = self.replay_buffer_class or (PrioritizedReplayBuffer if self.prioritized else CompactReplayBuffer)
         if not (isinstance(kind, type) and issubclass(kind, ReplayBuffer)):
@@ -325,8 +336,7 @@ class OffPolicy(Algorithm, OffPolicyAlgorithm):
                 f"replay_buffer_class={kind.__name__} does not go with prioritized={self.prioritized}. "
                 f"Pass prioritized={not self.prioritized}."
             )
-        if self._is_default("n_steps") and not sums_rewards(kind):
-            self.n_steps = self._defaulted["n_steps"] = 1
+        self._fit_default_n_steps_to(kind)
         if self.n_steps > 1 and not sums_rewards(kind):
             raise ValueError(f"n_steps={self.n_steps} would be ignored by replay_buffer_class={kind.__name__}.")
         derived: dict[str, Any] = {"n_steps": self.n_steps, "gamma": self.gamma} if sums_rewards(kind) else {}

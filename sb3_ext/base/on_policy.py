@@ -123,7 +123,7 @@ class OnPolicy(Algorithm, OnPolicyAlgorithm):
             return False
         if self._n_updates == 0:
             scaler.respect_given_weights()
-        self._fit_values(recent.review().without_lone_outlier(), starts_at_mean=True)
+        scaler.fit_values(recent.review().without_lone_outlier(), self.gamma, starts_at_mean=True)
         if scaler.awaits_observations:
             self._fit_observations()
         return True

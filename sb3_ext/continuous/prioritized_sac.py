@@ -1,6 +1,5 @@
 """SB3's SAC on prioritized replay."""
 
-import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -104,10 +103,6 @@ class PrioritizedSAC(ContinuousControl, SAC):
 
     def _defaults(self) -> dict[str, Any]:
         return super()._defaults() | {"ent_coef": "auto_0.01" if self.auto_scale else "auto"}
-
-    def _on_values_rescaled(self, factor: float) -> None:
-        if self.log_ent_coef is not None and (self._is_default("ent_coef") or self.ent_coef == "auto"):
-            self.log_ent_coef.detach().add_(math.log(factor))
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -217,10 +217,6 @@ class ModularDQN(OffPolicy, DQN):
         networks = self.policy.q_net, self.policy.q_net_target
         return [network.q_net for network in networks if network.head.outputs_are_values]
 
-    def _on_values_rescaled(self, factor: float) -> None:
-        if self.log_ent_coef is not None and (self._is_default("ent_coef") or self.ent_coef == "auto"):
-            self.log_ent_coef.detach().add_(math.log(factor))
-
     def _set_up_loaded(self, changes: dict[str, Any]) -> None:
         super()._set_up_loaded(options.named_kinds(changes, vars(self)))
 
@@ -229,7 +225,7 @@ class ModularDQN(OffPolicy, DQN):
         options.check_combination(self)
 
     def _keep_epsilon_from_rising(self) -> None:
-        """After a change to one end, a default at the other gives way."""
+        """A default at one end gives way to what the caller has set at the other."""
         if self.exploration_initial_eps < self.exploration_final_eps:
             if self._is_default("exploration_initial_eps"):
                 self.exploration_initial_eps = self._defaulted["exploration_initial_eps"] = self.exploration_final_eps

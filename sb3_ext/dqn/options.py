@@ -59,7 +59,7 @@ def resolve(arguments: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]
     """The options, and ε, that the caller left open. A preset gives way to whatever the caller asked for."""
     if unknown := preset.keys() - ALL_OFF.keys():
         raise ValueError(f"A preset may set only {', '.join(ALL_OFF)}, not {', '.join(unknown)}.")
-    given = named_kinds({name: arguments[name] for name in ALL_OFF if arguments[name] is not PRESET}, preset)
+    given = {name: arguments[name] for name in ALL_OFF if arguments[name] is not PRESET}
     asked = {name: settings.check(name, value, RULES[name]) for name, value in given.items()}
     defaults = ALL_OFF | {"n_steps": 3 if preset else 1} | preset
     if asked.get("munchausen"):
@@ -77,25 +77,15 @@ def resolve(arguments: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]
                 stacklevel=3,
             )
     options = defaults | asked
-    return options | _epsilons(arguments, options)
+    explores_by_itself = options["noisy"] or (options["ent_coef"] is not None and not options["munchausen"])
+    initial, final = (0.0, 0.0) if explores_by_itself else (1.0, 0.05)
+    return options | {"exploration_initial_eps": initial, "exploration_final_eps": final}
 
 
 def named_kinds(options: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]:
     """``options`` with ``dueling=True`` and the like turned into the kind that is meant."""
     wanted = [name for name in USUAL_KINDS if str(options.get(name)).lower() == "true"]
     return options | {name: preset.get(name) or USUAL_KINDS[name] for name in wanted}
-
-
-def _epsilons(arguments: dict[str, Any], options: dict[str, Any]) -> dict[str, float]:
-    """A default gives way so that ε never rises."""
-    names = "exploration_initial_eps", "exploration_final_eps"
-    initial, final = (None if arguments[n] is PRESET else settings.check(n, arguments[n], RULES[n]) for n in names)
-    explores_by_itself = options["noisy"] or (options["ent_coef"] is not None and not options["munchausen"])
-    if initial is None:
-        initial = (final or 0.0) if explores_by_itself else 1.0
-    if final is None:
-        final = min(initial, 0.0 if explores_by_itself else 0.05)
-    return dict(zip(names, (initial, final), strict=True))
 
 
 def check_combination(model: Any) -> None:
