@@ -89,6 +89,7 @@ LOSSES = {
     "slices": lambda x, at: torch.cat([x[:, 1:4].relu(), x[:, 0, None] ** 2], 1),
     "masks": lambda x, at: x.masked_fill(F.one_hot(at[:, 0], 5).bool(), 3).double().clamp(max=0.5),
     "convolution": lambda x, at: F.conv2d(x[None, None].relu(), x[None, None, :2, :3]).exp(),
+    "dilated convolution": lambda x, at: F.conv2d(x[None, None], x[None, None, :2, :3], dilation=2),
 }
 
 
@@ -101,7 +102,36 @@ def test_gradients(name):
     def make_inputs():
         return [torch.randn(19, 5, requires_grad=True), torch.randint(5, (19, 1))]
 
-    assert_agrees(differentiate, make_inputs, calls_torch=name in ("huber", "convolution"))
+    assert_agrees(differentiate, make_inputs, calls_torch=name in ("huber", "dilated convolution"))
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from([(1, 1, 1), (2, 3, 5), (3, 16, 40)]),
+    pairs(1, 5),
+    pairs(1, 3),
+    pairs(0, 2),
+    pairs(0, 14),
+    st.sampled_from([torch.contiguous_format, torch.channels_last]),
+    st.sampled_from([4, 8, 16]),
+)
+def test_convolutions_and_their_gradients(counts, kernel, stride, padding, room, layout, lanes):
+    batch, channels, outputs = counts
+
+    def differentiate(*inputs):
+        planes = F.conv2d(*inputs, stride, padding)
+        return planes.detach(), *torch.autograd.grad(planes.square().mean(), inputs)
+
+    def make_inputs():
+        images = torch.randn(batch, channels, kernel[0] + room[0], kernel[1] + room[1]).to(memory_format=layout)
+        parts = images, torch.randn(outputs, channels, *kernel), torch.randn(outputs)
+        return [part.requires_grad_() for part in parts]
+
+    assert_agrees(differentiate, make_inputs, lanes)
 
 
 def test_writes_keep_their_order_when_views_overlap():

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sb3_ext.engine.native.convolutions import convolution, convolution_backward
+
 NO_REDUCTION = 0
 
 
@@ -144,6 +146,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "clamp": _clamp,
     "clamp_max": lambda x, high: _clamp(x, None, high),
     "clamp_min": _clamp,
+    "convolution": convolution,
+    "convolution_backward": convolution_backward,
     "dot": lambda first, second: (first * second).sum(),
     "gather": _gather,
     "lerp": lambda start, end, weight: start + weight * (end - start),

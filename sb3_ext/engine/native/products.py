@@ -1,6 +1,7 @@
 """Writes matrix products for fixed shapes. A network's fit in the cache, where a library's packing only costs time."""
 
 import math
+from contextlib import ExitStack
 from itertools import product
 
 import torch
@@ -19,30 +20,39 @@ MAX_ROWS = 12
 
 def write_product(step: Product, lanes: int, registers: int) -> tuple[str, list[View], bool]:
     """The output is made in tiles that stay in registers. A tile at an edge overlaps its neighbour."""
-    (height, width), depth = step.output.shape, step.left.shape[1]
+    output, left, right = step
+    *batch, height, width = output.shape
+    depths, row_dim = right.shape[:-1], len(batch)
     writer = Writer(min(lanes, max(4, 2 ** math.ceil(math.log2(width)))))
     rows, vectors = _tile(height, math.ceil(width / writer.lanes), registers)
     columns = min(vectors * writer.lanes, width)
     masks = [None] * (vectors - 1) + [writer.lanes_below(columns - (vectors - 1) * writer.lanes, "0")]
-    is_shared = height * width * depth >= LARGE_PRODUCT
-    with writer.loop(width, columns) as next_column, writer.loop(height, rows, shared=is_shared) as next_row:
-        row, column = _at_most(writer, next_row, height - rows), _at_most(writer, next_column, width - columns)
+    is_shared = math.prod([*output.shape, *depths]) >= LARGE_PRODUCT
+    strides = [1] * row_dim + [rows]
+    longest = max(range(row_dim + 1), key=lambda dim: output.shape[dim] / strides[dim])
+    with ExitStack() as tiles:
+        column = _at_most(writer, tiles.enter_context(writer.loop(width, columns)), width - columns)
+        place = [
+            tiles.enter_context(writer.loop(length, strides[dim], shared=is_shared and dim == longest))
+            for dim, length in enumerate(output.shape[:-1])
+        ]
+        place[-1] = _at_most(writer, place[-1], height - rows)
         sums = [writer.constant(0, FLOAT)] * (rows * vectors)
-        with writer.loop(depth, carried=sums) as inner:
-            left, right = _element(writer, 1, step.left, row, inner), _element(writer, 2, step.right, inner, column)
+        with ExitStack() as summed:
+            inner = [summed.enter_context(writer.loop(depth, carried=sums)) for depth in depths]
+            factors, line = _element(writer, 1, left, *place, *inner), _element(writer, 2, right, *inner, column)
             loaded = [
-                writer.load(writer.address(right, FLOAT, (at, writer.lanes)), FLOAT, 1, mask)
+                writer.load(writer.address(line, FLOAT, (at, writer.lanes)), FLOAT, 1, mask)
                 for at, mask in enumerate(masks)
             ]
             for down in range(rows):
-                factor = writer.load(writer.address(left, FLOAT, (down, step.left.strides[0])), FLOAT, 0)
+                factor = writer.load(writer.address(factors, FLOAT, (down, left.strides[row_dim])), FLOAT, 0)
                 for at, vector in enumerate(loaded, down * vectors):
                     sums[at] = writer.intrinsic("fmuladd", factor, vector, sums[at])
-        corner = _element(writer, 0, step.output, row, column)
+        corner = _element(writer, 0, output, *place, column)
         for total, (down, at) in zip(sums, product(range(rows), range(vectors)), strict=True):
-            writer.store(
-                total, writer.address(corner, FLOAT, (down, step.output.strides[0]), (at, writer.lanes)), 1, masks[at]
-            )
+            address = writer.address(corner, FLOAT, (down, output.strides[row_dim]), (at, writer.lanes))
+            writer.store(total, address, 1, masks[at])
     return writer.text(), list(step), is_shared
 
 
@@ -87,5 +97,5 @@ def _at_most(writer: Writer, index: str, limit: int) -> str:
     return writer.scalar(f"call i64 @llvm.smin.i64(i64 {index}, i64 {limit})")
 
 
-def _element(writer: Writer, pointer: int, view: View, row: str, column: str) -> str:
-    return writer.address(f"%p{pointer}", FLOAT, (row, view.strides[0]), (column, view.strides[1]))
+def _element(writer: Writer, pointer: int, view: View, *indices: str) -> str:
+    return writer.address(f"%p{pointer}", FLOAT, *zip(indices, view.strides, strict=True))

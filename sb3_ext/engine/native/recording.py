@@ -145,14 +145,19 @@ class _Recorder(OperationMode):
             results = DECOMPOSITIONS[name](*args, **kwargs)
             if results is None or changed:
                 return None if results is None else changed[0].copy_(results)
-        laid_out = []
-        for result, real in zip(tensors_in(results), tensors_in(function(*args, **kwargs)), strict=True):
-            if (result.dtype, result.stride()) != (real.dtype, real.stride()):
-                self._add_block(real)
-                self._add_copy(real, result)
-                result = real
-            laid_out.append(result)
-        return laid_out[0] if isinstance(results, Tensor) else tuple(laid_out)
+        real = function(*args, **kwargs)
+        if isinstance(results, Tensor):
+            return self._laid_out(results, real)
+        return tuple(
+            None if ours is None else self._laid_out(ours, its) for ours, its in zip(results, real, strict=True)
+        )
+
+    def _laid_out(self, result: Tensor, real: Tensor) -> Tensor:
+        if (result.dtype, result.stride()) == (real.dtype, real.stride()):
+            return result
+        self._add_block(real)
+        self._add_copy(real, result)
+        return real
 
     def _add_own_steps(self, name: str, args: Any, kwargs: Any, result: Any) -> bool:
         """Returns whether the operation is one that needs no call of torch."""
@@ -164,6 +169,8 @@ class _Recorder(OperationMode):
             self._add_copy(result, args[name in ("copy", "fill")])
         elif name == "mm" and result.dtype is torch.float32:
             self._add_product(result, *args)
+        elif name == "contract":
+            self.steps.append(Product(self.view(result), self.view(args[0]), self.view(args[1])))
         elif name in REDUCTIONS and args[0].dim() and arithmetic.covers(REDUCTIONS[name], result.dtype, 2):
             self._add_reduction(REDUCTIONS[name], result, *args[:2])
         elif kwargs.keys() <= {"alpha"} and kwargs.get("alpha", 1) == 1:

@@ -42,7 +42,10 @@ class Loop(NamedTuple):
 
 
 class Product(NamedTuple):
-    """Of two matrices. The rows of ``output`` and ``right`` are contiguous."""
+    """Of ``left`` ``[*rows, *depths]`` and ``right`` ``[*depths, width]``, summed over the depths.
+
+    ``output`` and ``right`` are contiguous along the width.
+    """
 
     output: View
     left: View
