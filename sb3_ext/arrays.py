@@ -15,6 +15,15 @@ def map_arrays(function: Callable[..., Any], values: Any, *others: Any) -> Any:
     return function(values, *others)
 
 
+def map_nested(function: Callable[..., Any], values: Any, *others: Any) -> Any:
+    """The same through dicts and tuples at any depth, as an env may give them."""
+    if isinstance(values, dict):
+        return {key: map_nested(function, part, *(other[key] for other in others)) for key, part in values.items()}
+    if isinstance(values, tuple):
+        return tuple(map_nested(function, *parts) for parts in zip(values, *others, strict=True))
+    return function(values, *others)
+
+
 def parts_of(values: Any) -> list[Any]:
     return list(values.values()) if isinstance(values, dict) else [values]
 

@@ -14,6 +14,7 @@ from sb3_ext.arrays import as_array, as_tensors
 from sb3_ext.base.spaces import as_env_choices
 from sb3_ext.base.stepper import EnvStepper
 from sb3_ext.functional import boltzmann_log_policy, munchausen_bonus, select_actions, tanh_log_jacobian
+from sb3_ext.infos import LAST_OBSERVATION, TRUNCATED
 
 N_PARTICLES = 256
 
@@ -111,12 +112,12 @@ class OverestimationCallback(BaseCallback):
             observation, rewards, dones, (info,) = stepper.step(decision.action, step + 1)
             played.append((decision, float((normalizer.normalize_reward(rewards) if normalizer else rewards)[0])))
             if dones[0]:
-                observation = info["terminal_observation"]
+                observation = info[LAST_OBSERVATION]
                 break
 
         # Q looks past a time limit. Without a bootstrap there, an exact Q would seem to overestimate.
         following, share = 0.0, 0.0
-        if not dones[0] or info.get("TimeLimit.truncated"):
+        if not dones[0] or info.get(TRUNCATED):
             is_known = stepper.next_masks is not None and stepper.next_masks.any()
             last = act(observation, stepper.next_masks if is_known else None)
             following, share = last.q_value + last.entropy_bonus, 1.0

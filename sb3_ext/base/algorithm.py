@@ -24,11 +24,12 @@ from torch import Tensor, nn
 from sb3_ext.arrays import as_array, as_tensors, batch_size_of
 from sb3_ext.base import defaults, masks, settings
 from sb3_ext.base.export import BestActions, export_onnx, wrappers_of
+from sb3_ext.base.policies import as_batch, policy_arguments
 from sb3_ext.base.resuming import learn_with_checkpoints
 from sb3_ext.base.scaler import Scaler
 from sb3_ext.base.schedules import decay, value_at
 from sb3_ext.base.settings import Count, Either, Rule
-from sb3_ext.base.spaces import agent_space, as_agent_sees, as_env_choices, check_spaces, policy_for
+from sb3_ext.base.spaces import agent_space, as_env_choices, check_spaces, policy_for
 from sb3_ext.base.stepper import EnvStepper
 from sb3_ext.base.watch import Watch
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL, Checkpointer
@@ -40,7 +41,6 @@ from sb3_ext.envs.vector import as_vec_env
 from sb3_ext.files import archive, loading, models
 from sb3_ext.files.archive import File
 from sb3_ext.infos import is_untouched
-from sb3_ext.networks.encoders import MixedExtractor, image_extractor
 from sb3_ext.scoped import replaced
 
 _has_episode = operator.methodcaller("get", "episode")
@@ -241,19 +241,8 @@ class Algorithm(BaseAlgorithm):
         """The attributes that SB3's ``_setup_model`` must see otherwise than users do."""
         settings.refuse_overrides(self.policy_class, self.policy_aliases["MlpPolicy"], self.bypassed)
         space = agent_space(self.observation_space)
-        policy_kwargs = settings.copy_containers(self.policy_kwargs)  # SB3's policies write to it.
-        is_stock = self.policy_class.__init__ in [kind.__init__ for kind in self.policy_aliases.values()]
-        if is_stock:
-            settings.refuse_unknown(
-                self.policy_class, policy_kwargs, settings.argument_names(self.policy_class), TypeError
-            )
-        if is_stock and policy_kwargs.get("net_arch") is None and self._defaulted.get("net_arch") is not None:
-            policy_kwargs["net_arch"] = list(self._defaulted["net_arch"])
-        if is_stock and "features_extractor_class" not in policy_kwargs:
-            if isinstance(space, spaces.Dict):
-                policy_kwargs["features_extractor_class"] = MixedExtractor
-            elif issubclass(self.policy_class, self.policy_aliases["CnnPolicy"]):
-                policy_kwargs["features_extractor_class"] = image_extractor(space)
+        net_arch = self._defaulted.get("net_arch")
+        policy_kwargs = policy_arguments(self.policy_class, self.policy_aliases, self.policy_kwargs, space, net_arch)
         return {"observation_space": space, "policy_kwargs": policy_kwargs}
 
     def _setup_lr_schedule(self) -> None:
@@ -538,24 +527,12 @@ class Algorithm(BaseAlgorithm):
         """What a user passes as a batch with its masks, and whether it was a batch already."""
         self._set_training_mode(False)
         self._check_policy()
-        observations, batched = self._as_batch(observation)
+        observations, batched = as_batch(observation, self.observation_space, self.policy)
         if action_masks is None and (self._mask_source is None or self.use_masking is False):
             return observations, None, batched
         rows = batch_size_of(observations)
         legal = masks.masks_to_act_on(observation, action_masks, rows, self._mask_source, self.action_space)
         return observations, legal, batched
-
-    def _as_batch(self, observation: Any) -> tuple[Any, bool]:
-        """What a user passes as a batch of arrays or tensors, and whether it was a batch already."""
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-            raise ValueError("predict got the (observation, info) pair of Gymnasium's reset. Pass the observation.")
-        space = self.policy.observation_space
-        if space is not self.observation_space:
-            observation = as_agent_sees(self.observation_space, observation)
-        if isinstance(observation, np.ndarray) and space.shape in (observation.shape, observation.shape[1:]):
-            observation = np.asarray(observation)
-            return (observation[None], False) if observation.shape == space.shape else (observation, True)
-        return self.policy.obs_to_tensor(observation)
 
     def _normal(self, *shape: int, rng: np.random.Generator | None = None) -> Tensor:
         """Standard normal noise. It is drawn outside the update, so that eager and compiled runs see the same."""

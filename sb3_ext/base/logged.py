@@ -14,6 +14,7 @@ from sb3_ext.base import memory
 from sb3_ext.base.batches import require_mask_storage
 from sb3_ext.base.masks import KEY, MaskFormat
 from sb3_ext.base.spaces import agent_space, as_agent_sees, as_stored_choices
+from sb3_ext.infos import TRUNCATED
 from sb3_ext.replay import CompactReplayBuffer
 
 FLAG = spaces.Box(0, 1, (), np.int8)
@@ -94,7 +95,7 @@ def store(log: Log, buffer: ReplayBuffer, may_overwrite: bool) -> None:
     middle = by_step[length // 2]
     memory.require_room(buffer, rows, select(log.observations, middle), select(log.next_observations, middle))
     dones = log.terminated | log.truncated
-    infos: Any = np.array([{}, {"TimeLimit.truncated": True}])[log.truncated.astype(np.intp)]
+    infos: Any = np.array([{}, {TRUNCATED: True}])[log.truncated.astype(np.intp)]
     _cut(buffer)
     for at in by_step:
         observations = select(log.observations, at), select(log.next_observations, at)

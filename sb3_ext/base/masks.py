@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_ext.base.spaces import choice_sizes
 from sb3_ext.envs.vector import VectorEnvAdapter
+from sb3_ext.infos import LAST_OBSERVATION, TRUNCATED
 from sb3_ext.scoped import replaced
 
 METHOD, KEY = "action_masks", "action_mask"
@@ -135,7 +136,7 @@ class MaskReader:
             return current
         masks, terminated = current.copy(), dones.copy()
         for env in dones.nonzero()[0].tolist():
-            if infos[env].get("TimeLimit.truncated"):
+            if infos[env].get(TRUNCATED):
                 terminated[env] = False
                 last = self._last_mask(env, infos[env])
                 masks[env] = False if last is None else self._format.clean(last, 1, "An episode's last mask")
@@ -152,7 +153,7 @@ class MaskReader:
 
     def _read_then_reset(self, inner: DummyVecEnv, index: int, reset: Callable[..., Any], **options: Any) -> Any:
         info = inner.buf_infos[index]
-        if info.get("TimeLimit.truncated"):
+        if info.get(TRUNCATED):
             with suppress(Exception):  # An env need not answer once its episode is over.
                 mask = info[KEY] if self.source == "info" else inner.env_method(METHOD, indices=index)
                 self._last_masks[index] = np.array(mask)
@@ -161,7 +162,7 @@ class MaskReader:
     def _last_mask(self, env: int, info: dict[str, Any]) -> Any:
         if self.source == "method" or env in self._last_masks:
             return self._last_masks.get(env)
-        return (info if self.source == "info" else info.get("terminal_observation", {})).get(KEY)
+        return (info if self.source == "info" else info.get(LAST_OBSERVATION, {})).get(KEY)
 
 
 def _of_info(info: dict[str, Any]) -> Any:

@@ -85,9 +85,10 @@ def report(
         record = folder.load()
         if baseline is not None:
             record.choose_baseline(baseline)
-        for key in {Measure.parse(text).key for text in checked_measures(measures)} - set(record.info_keys):
+        checked = checked_measures(measures)
+        for key in {Measure.parse(text).key for text in checked} - set(record.info_keys):
             raise unknown_name("key of info", key, record.info_keys)
-        record.measures = checked_measures(measures) or record.measures
+        record.measures = checked or record.measures
         if baseline is not None or measures:
             folder.save(record)
         return _publish(record, folder, Console(quiet=quiet))

@@ -21,7 +21,7 @@ _THOUSANDS_WITH_POINTS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 def whole_number(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
     """Read ``100000``, ``1e5`` or ``"100_000"``."""
     if _THOUSANDS_WITH_POINTS.fullmatch(str(value)):
-        raise StudyError(f"{name} is {value}, which could be read in two ways; write it without a point")
+        raise _ambiguous(name, value)
     try:
         number = float(str(value))
     except ValueError:
@@ -74,7 +74,7 @@ def read_number(key: str, text: str) -> int | float:
             f"{key} is {text!r}; write a number as 0.98 or 100000, with no comma or %, and a list as [64, 64]"
         )
     if _THOUSANDS_WITH_POINTS.fullmatch(text) and (text.endswith(".000") or text.count(".") > 1):
-        raise StudyError(f"{key} is {text}, which could be read in two ways; write it without a point")
+        raise _ambiguous(key, text)
     return float(text) if "." in text else int(text)
 
 
@@ -119,3 +119,7 @@ def _with_numbers(value: Any) -> Any:
     if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value):  # YAML reads 1e-3 as a string.
         return float(value)
     return value
+
+
+def _ambiguous(name: str, value: object) -> StudyError:
+    return StudyError(f"{name} is {value}, which could be read in two ways; write it without a point")

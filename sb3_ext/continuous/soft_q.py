@@ -14,6 +14,7 @@ from torch import Tensor
 from sb3_ext.arrays import as_tensors, batch_size_of
 from sb3_ext.base import settings
 from sb3_ext.base.batches import Batch, BatchSource
+from sb3_ext.base.policies import as_batch
 from sb3_ext.base.settings import PRESET, Default, Rule, suggesting_names
 from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.continuous.base import ContinuousControl
@@ -183,7 +184,8 @@ class SoftQLearning(ContinuousControl):
     def soft_value(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
         """An estimate of V̄(s) = α log ∫ exp(Q̄(s, a) / α) da over [-1, 1]ᵈ for each observation, as the update makes."""
         self._set_training_mode(False)
-        observations = as_tensors(self._as_batch(observation)[0], self.device)
+        batch, _ = as_batch(observation, self.observation_space, self.policy)
+        observations = as_tensors(batch, self.device)
         with torch.no_grad():
             noise = self._value_noise(batch_size_of(observations), self._predict_rng)
             return self._soft_values(observations, noise, self.temperature)[0].numpy(force=True)

@@ -17,6 +17,7 @@ from sb3_ext.arrays import map_arrays, select
 from sb3_ext.files import archive
 from sb3_ext.files.archive import File
 from sb3_ext.files.plain_data import plain_entries
+from sb3_ext.infos import TRUNCATED
 from sb3_ext.replay import CompactReplayBuffer
 
 MEMBER = "replay"
@@ -82,7 +83,7 @@ def _take_over(saved: ReplayBuffer, buffer: ReplayBuffer) -> None:
     buffer.reset()
     for row in np.roll(np.arange(saved.size()), -saved.pos):
         observations = select(saved.observations, row), select(saved.next_observations, row)
-        infos = [{"TimeLimit.truncated": timeout} for timeout in saved.timeouts[row]]
+        infos = [{TRUNCATED: timeout} for timeout in saved.timeouts[row]]
         buffer.add(*observations, saved.actions[row], saved.rewards[row], saved.dones[row], infos)
     buffer.cut()
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_ext.arrays import map_nested
 from sb3_ext.base.masks import MaskFormat, find_source
 from sb3_ext.base.spaces import as_env_choices
 
@@ -49,8 +50,4 @@ def rule_for(function: Callable[[Any], Any] | None, env: VecEnv, seed: int) -> A
 
 
 def _row(observations: Any, env: int) -> Any:
-    if isinstance(observations, dict):
-        return {key: _row(part, env) for key, part in observations.items()}
-    if isinstance(observations, tuple):
-        return tuple(_row(part, env) for part in observations)
-    return np.asarray(observations)[env]
+    return map_nested(lambda batch: np.asarray(batch)[env], observations)
