@@ -1,7 +1,6 @@
 """Gymnasium's vector envs as SB3's ``VecEnv``."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,7 @@ from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
+from sb3_ext.arrays import map_nested
 from sb3_ext.infos import LAST_OBSERVATION, TRUNCATED, Infos
 
 
@@ -39,20 +39,23 @@ class VectorEnvAdapter(VecEnv):
         self._writer = None if monitor_file is None else ResultsWriter(monitor_file, header)
 
     def reset(self) -> Any:
-        observations, info = self.env.reset(seed=self._seeds[0], options=self._options[0] or None)
+        seed = self._seeds[0]
+        if seed is not None:
+            seed %= 2**31 - self.num_envs  # SB3 and RL Zoo draw 32 bits, and ALE takes 31.
+        observations, info = self.env.reset(seed=seed, options=self._options[0] or None)
         self._reset_seeds()
         self._reset_options()
         self._returns[:] = self._lengths[:] = 0
         self.idle = self.awaits_reset = self._nobody
         self._note_reset(info)
-        return _map(np.array, observations)
+        return map_nested(np.array, observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
     def step_wait(self) -> Any:
         observations, rewards, terminated, truncated, info = self.env.step(self._actions)
-        observations = following = _map(np.array, observations)  # An env may reuse its arrays.
+        observations = following = map_nested(np.array, observations)  # An env may reuse its arrays.
         self.idle = self.awaits_reset
         terminated = np.asarray(terminated, bool)
         truncated = np.asarray(truncated, bool) & ~terminated
@@ -93,7 +96,7 @@ class VectorEnvAdapter(VecEnv):
         else:
             first, info = self.env.reset(options={"reset_mask": ended.copy()})
         self._note_reset(info)
-        return _map(partial(_where, ended), first, observations)
+        return map_nested(partial(_where, ended), first, observations)
 
     def _note_reset(self, info: dict[str, Any]) -> None:
         self.reset_infos: Any = Infos(lambda _, env: _unbatched(info, env), self._nobody)
@@ -121,12 +124,16 @@ class VectorEnvAdapter(VecEnv):
     def get_images(self) -> Any:
         return list(self.env.render() or ())
 
+    def render(self, mode: str | None = None) -> np.ndarray | None:
+        """For a person, a vector env draws itself at each step."""
+        return None if self.render_mode == "human" else super().render(mode)
+
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        inner: Any = self.env.unwrapped
-        if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv) or attr_name == "render_mode":
-            return [getattr(inner, attr_name) for _ in self._get_indices(indices)]
+        holder = self.env if attr_name == "render_mode" else self.env.unwrapped
+        if not isinstance(holder, SyncVectorEnv | AsyncVectorEnv) or attr_name == "render_mode":
+            return [getattr(holder, attr_name) for _ in self._get_indices(indices)]
         # Gymnasium's own get_attr calls whatever it finds, and a missing name kills a worker.
-        if not all(inner.call("has_wrapper_attr", attr_name)):
+        if not self.has_attr(attr_name):
             raise AttributeError(attr_name)
         return self.env_method("get_wrapper_attr", attr_name, indices=indices)
 
@@ -174,14 +181,6 @@ def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
     return AutoresetMode.DISABLED if resets_on_request and mode is AutoresetMode.NEXT_STEP else mode
 
 
-def _map(function: Callable[..., Any], values: Any, *others: Any) -> Any:
-    if isinstance(values, dict):
-        return {key: _map(function, part, *(other[key] for other in others)) for key, part in values.items()}
-    if isinstance(values, tuple):
-        return tuple(_map(function, *parts) for parts in zip(values, *others, strict=True))
-    return function(values, *others)
-
-
 def _where(rows: np.ndarray, chosen: Any, others: np.ndarray) -> np.ndarray:
     merged = others.copy()
     merged[rows] = np.asarray(chosen)[rows]
@@ -191,14 +190,14 @@ def _where(rows: np.ndarray, chosen: Any, others: np.ndarray) -> np.ndarray:
 def _with_final(observations: Any, ended: np.ndarray, final: Any) -> Any:
     """:param final: a batch, or an object for each env"""
     if not (isinstance(final, np.ndarray) and final.dtype == object):
-        return _map(partial(_where, ended), final, observations)
+        return map_nested(partial(_where, ended), final, observations)
 
     def replace(batch: np.ndarray, *rows: Any) -> np.ndarray:
         merged = batch.copy()
         merged[ended] = rows
         return merged
 
-    return _map(replace, observations, *final[ended])
+    return map_nested(replace, observations, *final[ended])
 
 
 def _unbatched(info: dict[str, Any], env: int) -> dict[str, Any]:
@@ -213,6 +212,6 @@ def _unbatched(info: dict[str, Any], env: int) -> dict[str, Any]:
 def _info_of(info: dict[str, Any], episodes: dict[int, Any], infos: Infos, env: int) -> dict[str, Any]:
     if env not in episodes:
         return _unbatched(info, env) | {TRUNCATED: False}
-    last = _map(lambda batch: np.array(batch[env]), infos.following)
+    last = map_nested(lambda batch: np.array(batch[env]), infos.following)
     ending = {TRUNCATED: bool(infos.truncated[env]), LAST_OBSERVATION: last, "episode": episodes[env]}
     return _unbatched(info.get("final_info", info), env) | ending

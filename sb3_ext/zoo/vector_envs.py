@@ -7,8 +7,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_ext.envs import atari
 from sb3_ext.envs.vector import VectorEnvAdapter
 from sb3_ext.scoped import replaced
 
@@ -73,6 +75,17 @@ def _make(
         arguments = {"vectorization_mode": "sync", "wrappers": [wrapper_class]} | arguments
     clip_rewards = arguments.pop("clip_rewards", False)
     monitor_file = None if monitor_dir is None else os.path.join(monitor_dir, "0")
-    env = VectorEnvAdapter(gymnasium.make_vec(env_id, n_envs, **arguments), monitor_file, clip_rewards)
+    env = VectorEnvAdapter(_make_vec(env_id, n_envs, **arguments), monitor_file, clip_rewards)
     env.seed(seed)
     return env
+
+
+def _make_vec(env_id: str, n_envs: int, **arguments: Any) -> VectorEnv:
+    spec = gymnasium.spec(env_id)
+    is_ales_own = spec.vector_entry_point == atari.VECTOR_ENTRY_POINT
+    is_ales_own &= arguments.get("vectorization_mode") in (None, "vector_entry_point")
+    render_mode = arguments.pop("render_mode", None) if is_ales_own else None
+    make = functools.partial(gymnasium.make_vec, env_id, n_envs, **arguments)
+    if render_mode is None:
+        return make()
+    return atari.with_screen(make, render_mode, (spec.kwargs | arguments)["frameskip"])
