@@ -16,6 +16,7 @@ from sb3_ext.dqn import (
 from sb3_ext.engine import CompileError, NonFiniteError
 from sb3_ext.envs.vector import VectorEnvAdapter
 from sb3_ext.networks.impala import ImpalaCNN
+from sb3_ext.networks.motion import MotionCNN
 from sb3_ext.overestimation import OverestimationCallback
 from sb3_ext.policy_gradient import REINFORCE, PPOPenalty, QActorCritic
 from sb3_ext.replay import CompactReplayBuffer, PrioritizedReplayBuffer
@@ -30,6 +31,7 @@ __all__ = [
     "DuelingDQN",
     "ImpalaCNN",
     "ModularDQN",
+    "MotionCNN",
     "NoisyDQN",
     "NoisyLinear",
     "NonFiniteError",

@@ -1,6 +1,7 @@
 """RL Zoo's own commands, for every name."""
 
 import argparse
+import runpy
 import shutil
 import signal
 import sys
@@ -10,7 +11,8 @@ import numpy as np
 import optuna
 import pytest
 import yaml
-from rl_zoo3 import ALGOS, exp_manager, hyperparams_opt
+from moviepy import VideoFileClip
+from rl_zoo3 import ALGOS, exp_manager, hyperparams_opt, utils
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
@@ -244,6 +246,35 @@ def test_an_atari_step_is_four_frames(env, tmp_path):
         games.reset()
         first, second = (games.step(np.zeros(1, int))[3][0]["episode_frame_number"] for _ in range(2))
         assert second - first == 4
+
+
+@pytest.mark.parametrize("render_mode", ["rgb_array", "human"])
+def test_the_screen_of_ales_vector_env_shows_the_game_that_is_played(render_mode):
+    sb3_ext.register()
+    entry = yaml.safe_load(hyperparams_file("atari_cpu").read_text())["atari"]
+    colour = {"img_height": 210, "img_width": 160, "grayscale": False, "max_num_frames_per_episode": 300}
+    games = utils.create_test_env(
+        "ALE/Breakout-v5", 2, seed=None, hyperparams=entry, env_kwargs=colour | {"render_mode": render_mode}
+    )
+    assert games.render_mode == render_mode
+    games.reset()
+    screens = games.env if render_mode == "rgb_array" else games.env.env
+    for actions in np.random.default_rng(0).integers(4, size=(90 if render_mode == "rgb_array" else 3, 2)):
+        assert np.array_equal(games.step(actions)[0][:, -1], screens.render())
+    assert (games.render("human" if render_mode == "human" else None) is None) == (render_mode == "human")
+    games.close()
+
+
+@pytest.mark.slow
+def test_the_atari_entry_for_a_cpu_trains_plays_and_records(zoo, tmp_path, monkeypatch):
+    run = "--algo", "rainbow", "--env", "ALE/Breakout-v5"
+    sooner = "-params", "learning_starts:64", "buffer_size:999", "n_envs:4"
+    zoo("train", *run, "-conf", hyperparams_file("atari_cpu"), "-n", 100, "--eval-freq", -1, *sooner)
+    assert "Atari Episode Score" in zoo("enjoy", *run, "-f", "logs", "-n", 600, "--no-render")
+    monkeypatch.setattr(sys, "argv", ["record_video", *run, "-f", "logs", "-n", "20"])
+    runpy.run_module("rl_zoo3.record_video", run_name="__main__")
+    (video,) = tmp_path.glob("logs/**/*.mp4")
+    assert VideoFileClip(video).size == [160, 210]
 
 
 def test_a_search_keeps_the_optimiser_settings_of_the_entry(zoo, monkeypatch):
