@@ -6,19 +6,23 @@ atari:
   vector_env:
     vectorization_mode: vector_entry_point
     autoreset_mode: SameStep
-    img_height: 42
+    img_height: 52
     img_width: 40
     reward_clipping: false  # so that the logs hold real scores
     clip_rewards: true
   policy_kwargs: >-
-    dict(features_extractor_class=__import__('sb3_ext').MotionCNN, net_arch=[256], optimizer_kwargs=dict(eps=1e-5))
-  learning_rate: 7.0e-4
+    dict(features_extractor_class=__import__('sb3_ext').MotionCNN, net_arch=[128], optimizer_kwargs=dict(eps=1e-5))
+  learning_rate: lin_1.5e-3
   batch_size: 64
   train_freq: 1
   gradient_steps: 2
   learning_starts: 10_000
-  target_update_interval: 2000
-  n_steps: 5
+  target_update_interval: 1000
+  gamma: 0.98
+  n_steps: 8
+  priority_beta: 0.5
+  priority_final_beta: 0.5
   double: false
   noisy: false
+  exploration_fraction: 0.04
   exploration_final_eps: 0.01

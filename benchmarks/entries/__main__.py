@@ -27,12 +27,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=BENCHMARKS)
     parser.add_argument("--only", nargs="+", help="contenders or tasks")
+    parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--jobs", type=int, help="how many runs at once")
     arguments = parser.parse_args()
     run, jobs, at_once = BENCHMARKS[arguments.benchmark]
     path = results_file(arguments.benchmark)
     done = {tuple(row[field] for field in FIELDS) for row in read(path)}
     wanted = [job for job in jobs if not arguments.only or set(job) & set(arguments.only)]
+    wanted = [job for job in wanted if not arguments.seeds or job[-1] in arguments.seeds]
     with ProcessPoolExecutor(arguments.jobs or at_once) as pool:
         running = {pool.submit(run, *job): job for job in wanted if job not in done}
         for ended in as_completed(running):

@@ -29,7 +29,7 @@ def run(contender: str, task: str, seed: int) -> dict[str, Any]:
     options = f"{OPTIONS[contender]} --env {task}-v4 --seed {seed} -n {STEPS} --num-threads 1"
     trained = train(f"{contender}-{task}-{seed}", f"{options} --eval-freq {EVALUATION_INTERVAL} --eval-episodes 5")
     returns = np.load(trained.folder / "evaluations.npz")["results"].mean(1)
-    return {"cpu_seconds": trained.cpu_seconds, "scores": returns.round().tolist()}
+    return {"scores": returns.round().tolist()}
 
 
 def time(contender: str, task: str, seed: int) -> dict[str, Any]:

@@ -72,9 +72,9 @@ def mujoco() -> str:
     for (contender, task), rows in sorted(by_run("mujoco").items(), key=lambda item: (item[0][1], item[0][0][-3:])):
         finals = [row["scores"][-1] for row in rows]
         published = PUBLISHED_SAC[task] if contender in ("SB3 SAC", "SoftQLearning") else ""
-        ours = f"**{np.mean(finals):,.0f}**", listed(finals, ",.0f"), minutes(rows, "cpu_seconds")
+        ours = f"**{np.mean(finals):,.0f}**", listed(finals, ",.0f")
         lines.append([task, contender, *ours, published])
-    return table(["Task", "", "Return", "By seed", "CPU minutes", "Published SAC"], lines)
+    return table(["Task", "", "Return", "By seed", "Published SAC"], lines)
 
 
 def mujoco_race() -> str:
