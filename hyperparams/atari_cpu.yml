@@ -13,16 +13,17 @@ atari:
   policy_kwargs: >-
     dict(features_extractor_class=__import__('sb3_ext').MotionCNN, net_arch=[128], optimizer_kwargs=dict(eps=1e-5))
   learning_rate: lin_1.5e-3
+  buffer_size: 60_000
   batch_size: 64
   train_freq: 1
   gradient_steps: 2
   learning_starts: 10_000
-  target_update_interval: 1000
-  gamma: 0.98
-  n_steps: 8
+  target_update_interval: 256
+  gamma: 0.97
+  n_steps: 6
   priority_beta: 0.5
   priority_final_beta: 0.5
   double: false
   noisy: false
   exploration_fraction: 0.04
-  exploration_final_eps: 0.01
+  exploration_final_eps: 0.003

@@ -94,7 +94,9 @@ def mujoco_race() -> str:
         steps = EVALUATION_INTERVAL * (reached[0] + 1)
         share = seconds(ours, steps) / seconds(peer, STEPS)
         lines.append([*line, f"{steps:,}", f"{seconds(ours, steps):,.0f}", f"**{share:.2f}**"])
-    return table(["", "SB3's final return", "Its seconds", "Our steps to it", "Our seconds", "Share of its time"], lines)
+    return table(
+        ["", "SB3's final return", "Its seconds", "Our steps to it", "Our seconds", "Share of its time"], lines
+    )
 
 
 def tables() -> dict[str, str]:

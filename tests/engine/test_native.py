@@ -134,6 +134,17 @@ def test_convolutions_and_their_gradients(counts, kernel, stride, padding, room,
     assert_agrees(differentiate, make_inputs, lanes)
 
 
+@pytest.mark.parametrize(("batch", "calls_torch"), [(7, False), (71, True)])
+def test_a_large_batch_of_images_is_taken_in_parts_and_a_huge_one_by_torch(batch, calls_torch):
+    def differentiate(images, weight):
+        return torch.autograd.grad(F.conv2d(images, weight, stride=3).square().mean(), weight)
+
+    def make_inputs():
+        return [torch.randn(batch, 8, 50, 50), torch.randn(3, 8, 3, 3, requires_grad=True)]
+
+    assert_agrees(differentiate, make_inputs, calls_torch=calls_torch)
+
+
 def test_writes_keep_their_order_when_views_overlap():
     def shift(x):
         x[1:].copy_(x[:-1] * 2)

@@ -3,11 +3,18 @@
 Each takes the arguments of torch's operation. None leaves that use of it to torch.
 """
 
+import functools
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
+
+# What a core's own cache surely holds. Each part of a batch is a step to compile, hence their limit.
+CACHE_BYTES = 256 * 1024
+MAX_PARTS = 16
+# On larger batches of images torch is as fast, and keeps fewer copies.
+MAX_BYTES = 5 * 1024**2
 
 # An operation of its own, so that a recording sees it whole: ``contract(left, right)`` sums over all but the last
 # dimension of ``right``.
@@ -42,7 +49,7 @@ def convolution_backward(
 
 def _is_plain(images: Tensor, dilation: list[int], is_transposed: bool, _: Any, groups: int) -> bool:
     is_dense = set(dilation) == {1} and not is_transposed and groups == 1
-    return is_dense and images.dim() == 4 and images.dtype is torch.float32
+    return is_dense and images.dim() == 4 and images.dtype is torch.float32 and images.nbytes <= MAX_BYTES
 
 
 def _correlate(images: Tensor, kernels: Tensor, stride: list[int]) -> Tensor:
@@ -52,8 +59,11 @@ def _correlate(images: Tensor, kernels: Tensor, stride: list[int]) -> Tensor:
 
 
 def _for_weight(gradient: Tensor, images: Tensor, weight: Tensor, stride: list[int], padding: list[int]) -> Tensor:
+    """A product passes over its images many times, so it takes only as many as stay in the cache."""
     patches = _patches(_padded(_channels_last(images), padding), weight.shape[2:], stride)
-    return contract(patches.permute(3, 4, 0, 1, 2), gradient).unflatten(1, (-1, weight.shape[1])).permute(3, 2, 0, 1)
+    n_parts = min(math.ceil((images.nbytes + gradient.nbytes) / CACHE_BYTES), MAX_PARTS)
+    parts = map(contract, patches.permute(3, 4, 0, 1, 2).chunk(n_parts, 2), gradient.chunk(n_parts))
+    return functools.reduce(torch.add, parts).unflatten(1, (-1, weight.shape[1])).permute(3, 2, 0, 1)
 
 
 def _for_images(gradient: Tensor, images: Tensor, weight: Tensor, stride: list[int], padding: list[int]) -> Tensor:
