@@ -2,46 +2,36 @@ default:
   policy: auto
   n_timesteps: 200_000
 
-# Rainbow without its noise.
-MinAtar/Breakout-v1:
+# One set of settings for every MinAtar game: Rainbow without its noise and its double backup.
+MinAtar/Asterix-v0: &minatar
   policy: CnnPolicy
   n_timesteps: 1_000_000
-  n_envs: 8
+  n_envs: 32
+  policy_kwargs: "dict(features_extractor_class=__import__('sb3_ext').PooledCNN, net_arch=[128])"
+  learning_rate: lin_2e-3
+  buffer_size: 100_000
+  batch_size: 64
+  train_freq: 1
+  gradient_steps: 1
+  learning_starts: 5000
+  target_update_interval: 256
   gamma: 0.98
   n_steps: 5
-  learning_rate: lin_1e-3
-  batch_size: 64
-  buffer_size: 100_000
-  learning_starts: 5000
-  train_freq: 1
-  target_update_interval: 500
+  exploration_fraction: 0.04
   exploration_final_eps: 0.01
-  double: true
   dueling: mean
   distribution: categorical
   n_atoms: 31
   prioritized: true
-  exploration_fraction: 0.1
-
-# Rainbow without its noise and priorities.
-MinAtar/SpaceInvaders-v1:
-  policy: CnnPolicy
-  n_timesteps: 1_000_000
-  n_envs: 16
-  gamma: 0.98
-  n_steps: 5
-  learning_rate: lin_7e-4
-  batch_size: 64
-  buffer_size: 100_000
-  learning_starts: 5000
-  train_freq: 1
-  target_update_interval: 500
-  exploration_final_eps: 0.01
-  double: true
-  dueling: mean
-  distribution: categorical
-  n_atoms: 31
-  exploration_fraction: 0.1
+MinAtar/Breakout-v0: *minatar
+MinAtar/Freeway-v0: *minatar
+MinAtar/Seaquest-v0: *minatar
+MinAtar/SpaceInvaders-v0: *minatar
+MinAtar/Asterix-v1: *minatar
+MinAtar/Breakout-v1: *minatar
+MinAtar/Freeway-v1: *minatar
+MinAtar/Seaquest-v1: *minatar
+MinAtar/SpaceInvaders-v1: *minatar
 
 # DQN (Mnih et al. 2015). See docs/atari.md.
 atari:

@@ -15,6 +15,7 @@ from sb3_ext.dqn import (
 )
 from sb3_ext.engine import CompileError, NonFiniteError
 from sb3_ext.envs.vector import VectorEnvAdapter
+from sb3_ext.networks.encoders import PooledCNN
 from sb3_ext.networks.impala import ImpalaCNN
 from sb3_ext.networks.motion import MotionCNN
 from sb3_ext.overestimation import OverestimationCallback
@@ -37,6 +38,7 @@ __all__ = [
     "NonFiniteError",
     "OverestimationCallback",
     "PPOPenalty",
+    "PooledCNN",
     "PrioritizedDQN",
     "PrioritizedReplayBuffer",
     "PrioritizedSAC",

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 # NatureCNN's three convolutions leave nothing of a smaller image.
 NATURE_CNN_MIN_SIDE = 36
+# The row or column of a cell at the edge, as PooledCNN sees it: faint beside the 1 of an object.
+EDGE = 0.3
 
 
 def suits_nature_cnn(space: spaces.Space) -> bool:
@@ -21,6 +23,34 @@ def image_extractor(space: spaces.Space) -> type[BaseFeaturesExtractor]:
     if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) != 3:
         raise ValueError(f"CnnPolicy needs observations with three dimensions, not {space}.")
     return NatureCNN if suits_nature_cnn(space) else GridCNN
+
+
+def he_initialised(convolution: nn.Conv2d) -> nn.Conv2d:
+    """torch's own initial weights let sparse inputs fade from layer to layer."""
+    nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+    nn.init.zeros_(convolution.bias)  # type: ignore[arg-type]
+    return convolution
+
+
+def has_channels_first(space: spaces.Box) -> bool:
+    """True of SB3's images. Otherwise two equal sides are the height and width."""
+    first, middle, last = space.shape
+    if is_image_space(space):
+        return True
+    if middle in (first, last):
+        return middle != first
+    warnings.warn(
+        f"Taking the {'first' if first < last else 'last'} axis of {space.shape} as channels. "
+        'Say which with policy_kwargs={"features_extractor_kwargs": {"channels_first": ...}}.',
+        stacklevel=3,
+    )
+    return first < last
+
+
+def grid_shape(space: spaces.Box, channels_first: bool) -> tuple[int, int, int]:
+    """Its channels, height and width."""
+    first, middle, last = space.shape
+    return (first, middle, last) if channels_first else (last, first, middle)
 
 
 class GridCNN(BaseFeaturesExtractor):
@@ -37,20 +67,8 @@ class GridCNN(BaseFeaturesExtractor):
         channels_first: bool | None = None,
     ) -> None:
         super().__init__(observation_space, features_dim)
-        first, middle, last = observation_space.shape
-        if channels_first is None and is_image_space(observation_space):
-            channels_first = True
-        elif channels_first is None and middle in (first, last):
-            channels_first = middle != first
-        elif channels_first is None:
-            channels_first = first < last
-            warnings.warn(
-                f"Taking the {'first' if channels_first else 'last'} axis of {observation_space.shape} as channels. "
-                'Say which with policy_kwargs={"features_extractor_kwargs": {"channels_first": ...}}.',
-                stacklevel=2,
-            )
-        self.channels_first = channels_first
-        depth, height, width = (first, middle, last) if channels_first else (last, first, middle)
+        self.channels_first = has_channels_first(observation_space) if channels_first is None else channels_first
+        depth, height, width = grid_shape(observation_space, self.channels_first)
         padding = int(min(height, width) < 3)
         cells = (height - 2 + 2 * padding) * (width - 2 + 2 * padding)
         self.convolution = nn.Conv2d(depth, channels, 3, padding=padding)
@@ -59,6 +77,43 @@ class GridCNN(BaseFeaturesExtractor):
     def forward(self, observations: Tensor) -> Tensor:
         planes = self.convolution(observations if self.channels_first else observations.permute(0, 3, 1, 2))
         return self.linear(torch.flatten(planes.permute(0, 2, 3, 1), 1))
+
+
+class PooledCNN(BaseFeaturesExtractor):
+    """Two 3×3 convolutions, and then each channel's largest value anywhere on the grid.
+
+    What it learns in one place holds in every other, so it needs far fewer steps than ``GridCNN`` where nearby cells
+    decide the action. Two more channels tell it each cell's row and column. It ends in no dense layer, so give the
+    policy one with ``net_arch``.
+
+    :param channels_first: by default true of SB3's images; otherwise two equal sides are the height and width
+    """
+
+    places: Tensor
+
+    def __init__(
+        self,
+        observation_space: spaces.Box,
+        features_dim: int = 32,
+        channels: int = 16,
+        channels_first: bool | None = None,
+    ) -> None:
+        super().__init__(observation_space, features_dim)
+        if len(observation_space.shape or ()) != 3:
+            raise ValueError(f"PooledCNN needs observations with three dimensions, not {observation_space}.")
+        self.channels_first = has_channels_first(observation_space) if channels_first is None else channels_first
+        depth, *sides = grid_shape(observation_space, self.channels_first)
+        lines = [torch.linspace(-EDGE, EDGE, side) for side in sides]
+        self.register_buffer("places", torch.stack(torch.meshgrid(*lines, indexing="ij"), -1))
+        first = he_initialised(nn.Conv2d(depth + 2, channels, 3, padding=1))
+        second = he_initialised(nn.Conv2d(channels, features_dim, 3, padding=1))
+        self.layers = nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
+
+    def forward(self, observations: Tensor) -> Tensor:
+        cells = observations.permute(0, 2, 3, 1) if self.channels_first else observations
+        cells = torch.cat([cells, self.places.expand(cells.shape[0], -1, -1, -1)], 3)
+        planes = self.layers(cells.permute(0, 3, 1, 2))
+        return planes.permute(0, 2, 3, 1).flatten(1, 2).amax(1)
 
 
 class MixedExtractor(CombinedExtractor):

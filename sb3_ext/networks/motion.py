@@ -5,6 +5,8 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
+from sb3_ext.networks.encoders import he_initialised
+
 # Each convolution's channels, kernel and stride.
 LAYERS = (16, 4, 2), (32, 4, 2), (32, 3, 1)
 MIN_SIDE = 18
@@ -15,7 +17,7 @@ GAIN = 4.0
 class MotionCNN(BaseFeaturesExtractor):
     """Three small convolutions, which see what changed from frame to frame, and the newest frame less its mean.
 
-    It is sized for frames of about 42×42 pixels. It ends in no dense layer, so give the policy one with ``net_arch``.
+    It is sized for frames of about 52×40 pixels. It ends in no dense layer, so give the policy one with ``net_arch``.
     """
 
     def __init__(self, observation_space: spaces.Box) -> None:
@@ -28,10 +30,7 @@ class MotionCNN(BaseFeaturesExtractor):
             )
         self.layers, depth = nn.Sequential(), shape[0]
         for channels, kernel, stride in LAYERS:
-            convolution = nn.Conv2d(depth, channels, kernel, stride)
-            nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
-            nn.init.zeros_(convolution.bias)  # type: ignore[arg-type]
-            self.layers.extend([convolution, nn.ReLU()])
+            self.layers.extend([he_initialised(nn.Conv2d(depth, channels, kernel, stride)), nn.ReLU()])
             depth = channels
         with torch.no_grad():
             self._features_dim = self(torch.zeros(1, *shape)).shape[1]

@@ -7,6 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import optuna
 import pytest
@@ -95,13 +96,15 @@ def test_the_default_entry_is_the_classs_defaults_and_no_entry_needs_a_second_fi
 
 @each_name
 def test_every_shipped_entry_is_accepted(name):
+    sb3_ext.register()
     algorithm, entries = ALGORITHMS[name][0], yaml.safe_load(hyperparams_file(name).read_text())
     zoo_keys = {"policy", "n_timesteps", "n_envs", "normalize", "env_wrapper", "frame_stack", "noise_type", "noise_std"}
-    for entry in entries.values():
+    for env_id, entry in entries.items():
         assert entry["n_timesteps"] > 0
         if isinstance(entry.get("policy_kwargs"), str):
             entry["policy_kwargs"] = eval(entry["policy_kwargs"], vars(exp_manager))
-        algorithm("MlpPolicy", env_of(name), **{key: value for key, value in entry.items() if key not in zoo_keys})
+        env = gymnasium.make(env_id) if env_id.startswith("MinAtar") else env_of(name)
+        algorithm("MlpPolicy", env, **{key: value for key, value in entry.items() if key not in zoo_keys})
 
 
 @each_name
