@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+import yaml
 from gymnasium import spaces
 
 from sb3_ext import MotionCNN, PooledCNN
+from sb3_ext.zoo.registry import hyperparams_file
 
 
 def frames(*shape):
@@ -14,17 +16,24 @@ def test_motion_cnn_sees_changes_and_not_brightness():
     torch.manual_seed(0)
     encoder, stacks = MotionCNN(frames(4, 52, 40)), torch.rand(2, 4, 52, 40)
     features = encoder(stacks)
-    assert features.shape == (2, encoder.features_dim) == (2, 9 * 6 * 32)
+    assert features.shape == (2, encoder.features_dim) == (2, 10 * 7 * 32)
     torch.testing.assert_close(encoder(stacks + 0.25), features, atol=1e-4, rtol=0)
     stacks[:, 0] = stacks[:, 1]
     assert (encoder(stacks) - features).abs().max() > 0.1
 
 
+def test_motion_cnn_sees_every_pixel_of_the_atari_entrys_frames():
+    env = yaml.safe_load(hyperparams_file("atari_cpu").read_text())["atari"]["vector_env"]
+    stacks = torch.rand(8, 4, env["img_height"], env["img_width"], requires_grad=True)
+    MotionCNN(frames(*stacks.shape[1:]))(stacks).sum().backward()
+    assert stacks.grad[:, 0].abs().sum(0).all()
+
+
 def test_the_smallest_frames_that_motion_cnn_takes():
-    assert MotionCNN(frames(1, 18, 18)).features_dim == 32
+    assert MotionCNN(frames(1, 16, 16)).features_dim == 32
 
 
-@pytest.mark.parametrize("space", [frames(4, 17, 40), frames(40, 40), spaces.Discrete(3)])
+@pytest.mark.parametrize("space", [frames(4, 15, 40), frames(40, 40), spaces.Discrete(3)])
 def test_motion_cnn_refuses_other_observations(space):
     with pytest.raises(ValueError, match="stack of frames"):
         MotionCNN(space)

@@ -1,4 +1,4 @@
-"""Atari games with sticky actions: at most 20 minutes of training on two cores, and then real games."""
+"""Atari games with sticky actions: training on two cores, on Pong for at most 20 minutes, and then real games."""
 
 from itertools import product
 from pathlib import Path
@@ -10,6 +10,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from benchmarks.entries.commands import train
 
 SECONDS = 20 * 60
+# Breakout has no time limit, and gets the 5M frames of the published score.
+PUBLISHED_STEPS = 1_250_000
 GAMES_PLAYED = 20
 # A v5 game skips four frames, and the wrapper in the Zoo's own entries would skip four of those.
 OPTIONS = {
@@ -18,18 +20,17 @@ OPTIONS = {
     "SB3 PPO": "--algo ppo --env-kwargs frameskip:1",
 }
 JOBS = [
-    *product(["Rainbow"], ["Pong"], [101, 102, 103]),
-    ("Rainbow", "Breakout", 101),
-    *product(["SB3 DQN", "SB3 PPO"], ["Pong"], [101]),
+    *product(["Rainbow"], ["Pong"], [102, 103, 104]),
+    ("Rainbow", "Breakout", 102),
+    *product(["SB3 DQN", "SB3 PPO"], ["Pong"], [102]),
 ]
 
 
 def run(contender: str, game: str, seed: int) -> dict[str, Any]:
     env_id = f"ALE/{game}-v5"
     options = f"{OPTIONS[contender]} --env {env_id} --seed {seed} --eval-freq -1"
-    if game == "Breakout":
-        options += " -n 1250000"  # The 5M frames of the published score.
-    trained = train(f"{contender}-{game}-{seed}", options, SECONDS)
+    name = f"{contender}-{game}-{seed}"
+    trained = train(name, options, SECONDS) if game == "Pong" else train(name, f"{options} -n {PUBLISHED_STEPS}")
     return {"seconds": trained.seconds} | play(trained.folder, env_id, seed + 1000)
 
 

@@ -1,6 +1,5 @@
 """Runs ``rl_zoo3 train``, and reads what it leaves."""
 
-import json
 import os
 import shlex
 import shutil
@@ -30,17 +29,12 @@ class Run(NamedTuple):
 
 
 def train(name: str, options: str, limit: float | None = None) -> Run:
-    """A run that has ended is kept, and not made again.
-
-    :param limit: the seconds after which it gets Ctrl+C, on which the Zoo saves the model
-    """
+    """:param limit: the seconds after which it gets Ctrl+C, on which the Zoo saves the model"""
     folder = LOGS / name.replace(" ", "_")
-    timing = folder / "timing.json"
-    if not timing.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        command = ["rl_zoo3", "train", *shlex.split(options), "--device", "cpu", "--log-folder", str(folder)]
-        timing.write_text(json.dumps(_timed(command, limit)))
-    return Run(next(folder.glob("*/*_1")), *json.loads(timing.read_text()))
+    shutil.rmtree(folder, ignore_errors=True)
+    command = ["rl_zoo3", "train", *shlex.split(options), "--device", "cpu", "--log-folder", str(folder)]
+    seconds, cpu_seconds = _timed(command, limit)
+    return Run(next(folder.glob("*/*_1")), seconds, cpu_seconds)
 
 
 def _timed(command: list[str], limit: float | None) -> tuple[float, float]:

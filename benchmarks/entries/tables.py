@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.entries.mujoco import EVALUATION_INTERVAL, STEPS, TIMED_STEPS
+from benchmarks.entries.mujoco import EVALUATION_INTERVAL, TIMED_STEPS
 from benchmarks.markdown import table
 from benchmarks.suite.contenders import read
 
@@ -63,8 +63,11 @@ def minatar() -> str:
     for (_, game), rows in by_run("minatar").items():
         scores, (dqn, ppo) = [row["score"] for row in rows], PUBLISHED_MINATAR[game]
         ours = f"**{np.mean(scores):.1f}**", listed(scores, ".1f"), minutes(rows, "cpu_seconds")
-        lines.append([game, *ours, f"{dqn} ({np.mean(scores) / dqn:.1f}x)", str(ppo)])
-    return table(["Game", "Score", "By seed", "CPU minutes", "MinAtar's DQN", "Pgx's PPO, 20M frames"], lines)
+        exploring = np.mean([row["score_at_their_epsilon"] for row in rows])
+        lines.append([game, *ours, f"{exploring:.1f}", str(dqn), str(ppo)])
+    return table(
+        ["Game", "Score", "By seed", "CPU minutes", "At ε = 0.1", "MinAtar's DQN", "Pgx's PPO, 20M frames"], lines
+    )
 
 
 def mujoco() -> str:
@@ -84,19 +87,21 @@ def mujoco_race() -> str:
     def seconds(name: str, steps: int) -> float:
         return timings[name]["seconds"] + (steps - TIMED_STEPS) * timings[name]["seconds_per_step"]
 
-    lines = []
-    for ours, peer in PEERS.items():
-        (reached,) = np.nonzero(curves[ours] >= curves[peer][-1])
-        line = [f"{ours} / {peer}", f"{curves[peer][-1]:,.0f}", f"{seconds(peer, STEPS):,.0f}"]
-        if not len(reached):
-            lines.append([*line, "never", "", ""])
-            continue
-        steps = EVALUATION_INTERVAL * (reached[0] + 1)
-        share = seconds(ours, steps) / seconds(peer, STEPS)
-        lines.append([*line, f"{steps:,}", f"{seconds(ours, steps):,.0f}", f"**{share:.2f}**"])
-    return table(
-        ["", "SB3's final return", "Its seconds", "Our steps to it", "Our seconds", "Share of its time"], lines
-    )
+    def race(ours: str, peer: str) -> list[str]:
+        """Each is timed to the first evaluation at which it has the peer's final return."""
+        goal = curves[peer][-1]
+        line = [f"{ours} / {peer}", f"{goal:,.0f}"]
+        times = []
+        for name in (peer, ours):
+            if curves[name].max() < goal:
+                return [*line, "never", ""]
+            steps = EVALUATION_INTERVAL * (int(np.argmax(curves[name] >= goal)) + 1)
+            times.append(seconds(name, steps))
+            line.append(f"{steps:,} steps, {times[-1]:,.0f} s")
+        return [*line, f"**{times[1] / times[0]:.2f}**"]
+
+    lines = [race(ours, peer) for ours, peer in PEERS.items()]
+    return table(["", "SB3's final return", "SB3 first has it at", "Ours at", "Share of its time"], lines)
 
 
 def tables() -> dict[str, str]:

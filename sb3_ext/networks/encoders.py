@@ -82,9 +82,8 @@ class GridCNN(BaseFeaturesExtractor):
 class PooledCNN(BaseFeaturesExtractor):
     """Two 3×3 convolutions, and then each channel's largest value anywhere on the grid.
 
-    What it learns in one place holds in every other, so it needs far fewer steps than ``GridCNN`` where nearby cells
-    decide the action. Two more channels tell it each cell's row and column. It ends in no dense layer, so give the
-    policy one with ``net_arch``.
+    What it learns in one place holds in every other, which suits a task where nearby cells decide the action. Two more
+    channels tell it each cell's row and column. It ends in no dense layer, so give the policy one with ``net_arch``.
 
     :param channels_first: by default true of SB3's images; otherwise two equal sides are the height and width
     """

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from sb3_ext.networks.encoders import he_initialised
 
 # Each convolution's channels, kernel and stride.
-LAYERS = (16, 4, 2), (32, 4, 2), (32, 3, 1)
-MIN_SIDE = 18
+LAYERS = (16, 4, 2), (32, 3, 2), (32, 3, 1)
+MIN_SIDE = 16
 # Most pixels never change, so what is left of a frame is faint.
 GAIN = 4.0
 
@@ -17,7 +17,8 @@ GAIN = 4.0
 class MotionCNN(BaseFeaturesExtractor):
     """Three small convolutions, which see what changed from frame to frame, and the newest frame less its mean.
 
-    It is sized for frames of about 52×40 pixels. It ends in no dense layer, so give the policy one with ``net_arch``.
+    It is sized for frames of about 52×40 pixels. It misses up to three last rows or columns unless each side is a
+    multiple of four. It ends in no dense layer, so give the policy one with ``net_arch``.
     """
 
     def __init__(self, observation_space: spaces.Box) -> None:

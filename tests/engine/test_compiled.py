@@ -12,7 +12,9 @@ from sb3_ext import (
     REINFORCE,
     CompileError,
     ModularDQN,
+    MotionCNN,
     NonFiniteError,
+    PooledCNN,
     PPOPenalty,
     PrioritizedSAC,
     PrioritizedTD3,
@@ -90,6 +92,18 @@ VARIANTS = {
         },
     ),
     "grid": (ModularDQN, {"policy": "CnnPolicy", "env": {"observation_space": spaces.Box(0, 1, (5, 5, 2), bool)}}),
+    **{
+        encoder.__name__: (
+            ModularDQN,
+            {
+                "policy": "CnnPolicy",
+                "env": {"observation_space": spaces.Box(0, 1, shape, bool)},
+                "policy_kwargs": STEADY | {"features_extractor_class": encoder},
+                "learning_rate": "lin_0.003",
+            },
+        )
+        for encoder, shape in ((MotionCNN, (2, 18, 22)), (PooledCNN, (5, 5, 2)))
+    },
     "batch norm": (ModularDQN, {"policy_kwargs": STEADY | {"features_extractor_class": NormalizingExtractor}}),
     "gSDE SAC": (PrioritizedSAC, {"use_sde": True, "ent_coef": 0.2}),
     "PPO extras": (

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from sb3_ext.engine.native import Program, machine, record
 from sb3_ext.engine.native.pace import Pace
-from sb3_ext.engine.native.steps import Call
+from sb3_ext.engine.native.steps import Call, Product
 
 LENGTHS = st.sampled_from([1, 2, 3, 7, 16, 17, 40, 64, 131])
 SPECIAL = [88.5, 0.0, -0.0, 1e-20, -1e-4, 0.3, -5.0, 30.0, -100.0, 100.0, math.inf, -math.inf, math.nan]
@@ -143,6 +143,9 @@ def test_a_large_batch_of_images_is_taken_in_parts_and_a_huge_one_by_torch(batch
         return [torch.randn(batch, 8, 50, 50), torch.randn(3, 8, 3, 3, requires_grad=True)]
 
     assert_agrees(differentiate, make_inputs, calls_torch=calls_torch)
+    inputs = make_inputs()
+    steps = record(lambda: list(differentiate(*inputs)), inputs).steps
+    assert sum(isinstance(step, Product) for step in steps) == (0 if calls_torch else 1 + 3)
 
 
 def test_writes_keep_their_order_when_views_overlap():
@@ -180,9 +183,12 @@ def test_bytes_and_other_things_that_only_torch_gets_right():
     assert_agrees(mixed, lambda: [torch.randint(256, (30,), dtype=torch.uint8), torch.randn(5)], calls_torch=True)
 
 
-def test_the_number_of_threads_changes_no_bit():
-    inputs = [torch.randn(200, 300), torch.randn(150, 300), torch.randn(150)]
-    program = Program(record(lambda: [F.linear(*inputs).tanh().sum(0)], inputs), most_threads=3)
+@pytest.mark.parametrize(
+    ("layer", "shapes"), [(F.linear, [(200, 300), (150, 300), (150,)]), (F.conv2d, [(7, 8, 15, 13), (20, 8, 3, 3)])]
+)
+def test_the_number_of_threads_changes_no_bit(layer, shapes):
+    inputs = list(map(torch.randn, shapes))
+    program = Program(record(lambda: [layer(*inputs).tanh().sum(0)], inputs), most_threads=3)
     alone = program(inputs)[0].clone()
     assert all(torch.equal(program(inputs)[0], alone) for _ in range(1000))
 

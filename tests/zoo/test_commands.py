@@ -257,13 +257,14 @@ def test_the_screen_of_ales_vector_env_shows_the_game_that_is_played(render_mode
     entry = yaml.safe_load(hyperparams_file("atari_cpu").read_text())["atari"]
     colour = {"img_height": 210, "img_width": 160, "grayscale": False, "max_num_frames_per_episode": 300}
     games = utils.create_test_env(
-        "ALE/Breakout-v5", 2, seed=None, hyperparams=entry, env_kwargs=colour | {"render_mode": render_mode}
+        "ALE/Breakout-v5", 2, seed=2**32 - 3, hyperparams=entry, env_kwargs=colour | {"render_mode": render_mode}
     )
     assert games.render_mode == render_mode
-    games.reset()
     screens = games.env if render_mode == "rgb_array" else games.env.env
-    for actions in np.random.default_rng(0).integers(4, size=(90 if render_mode == "rgb_array" else 3, 2)):
-        assert np.array_equal(games.step(actions)[0][:, -1], screens.render())
+    for _ in ("with the seed", "without one"):
+        games.reset()
+        for actions in np.random.default_rng(0).integers(4, size=(90 if render_mode == "rgb_array" else 3, 2)):
+            assert np.array_equal(games.step(actions)[0][:, -1], screens.render())
     assert (games.render("human" if render_mode == "human" else None) is None) == (render_mode == "human")
     games.close()
 
