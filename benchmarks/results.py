@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.entries import tables as entries
 from benchmarks.markdown import table, with_tables
 from benchmarks.races import tables as races
 from benchmarks.speed import tables as speed
@@ -64,6 +65,7 @@ def tables() -> dict[str, str]:
         {name: final_returns([records[study] for study in sources]) for name, sources in TABLES.items()}
         | suite.tables()
         | races.tables()
+        | entries.tables()
         | speed.tables()
     )
 

@@ -100,7 +100,7 @@ def mujoco_race() -> str:
             line.append(f"{steps:,} steps, {times[-1]:,.0f} s")
         return [*line, f"**{times[1] / times[0]:.2f}**"]
 
-    lines = [race(ours, peer) for ours, peer in PEERS.items()]
+    lines = [race(ours, peer) for ours, peer in PEERS.items() if {ours, peer} <= timings.keys()]
     return table(["", "SB3's final return", "SB3 first has it at", "Ours at", "Share of its time"], lines)
 
 
