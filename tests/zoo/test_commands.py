@@ -272,9 +272,11 @@ def test_the_screen_of_ales_vector_env_shows_the_game_that_is_played(render_mode
 @pytest.mark.slow
 def test_the_atari_entry_for_a_cpu_trains_plays_and_records(zoo, tmp_path, monkeypatch):
     run = "--algo", "rainbow", "--env", "ALE/Breakout-v5"
-    sooner = "-params", "learning_starts:64", "buffer_size:999", "n_envs:4"
+    # An untrained agent may never serve, so only the clock is sure to end a game.
+    sooner = "--env-kwargs", "max_num_frames_per_episode:400"
+    sooner += "-params", "learning_starts:64", "buffer_size:999", "n_envs:4"
     zoo("train", *run, "-conf", hyperparams_file("atari_cpu"), "-n", 100, "--eval-freq", -1, *sooner)
-    assert "Atari Episode Score" in zoo("enjoy", *run, "-f", "logs", "-n", 600, "--no-render")
+    assert "Atari Episode Score" in zoo("enjoy", *run, "-f", "logs", "-n", 120, "--no-render")
     monkeypatch.setattr(sys, "argv", ["record_video", *run, "-f", "logs", "-n", "20"])
     runpy.run_module("rl_zoo3.record_video", run_name="__main__")
     (video,) = tmp_path.glob("logs/**/*.mp4")
