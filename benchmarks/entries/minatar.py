@@ -4,7 +4,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -35,7 +34,5 @@ def play(file: Path, env_id: str, seed: int) -> float:
     torch.set_num_threads(1)
     model = sb3_ext.ModularDQN.load(file, device="cpu", seed=seed)
     model.exploration_rate = THEIR_EPSILON
-    returns, _ = evaluate_policy(
-        model, make_vec_env(env_id, EPISODES, seed), EPISODES, False, return_episode_rewards=True
-    )
-    return round(float(np.mean(returns)), 2)
+    mean, _ = evaluate_policy(model, make_vec_env(env_id, EPISODES, seed), EPISODES, deterministic=False)
+    return round(float(mean), 2)
