@@ -28,13 +28,14 @@ from sb3_ext.checkpoints.checkpointer import DEFAULT_CHECKPOINT_INTERVAL
 from sb3_ext.dqn import offline, options, returns
 from sb3_ext.dqn.backups import Backup, DoubleBackup, MunchausenBackup, SoftBackup, SoftTerms
 from sb3_ext.dqn.exploration import Explorer
-from sb3_ext.dqn.heads import Bootstrap, Head, QuantileHead, ScalarHead
+from sb3_ext.dqn.heads import Head, QuantileHead, ScalarHead
 from sb3_ext.dqn.networks import Architecture, ModularQNetwork
 from sb3_ext.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_ext.dqn.support import Range, SupportFitter, clipped_masses, examine, with_relabelled
 from sb3_ext.dqn.update import DQNUpdate, Draw, TemperatureTuner
+from sb3_ext.dqn.widening import widen
 from sb3_ext.engine import Descent, Learner, TargetNetwork
-from sb3_ext.functional import greedy_policy, select_actions
+from sb3_ext.functional import select_actions
 
 SUPPORT_ROWS = 128
 # target_entropy="auto", as a share of the uniform policy's entropy.
@@ -456,20 +457,18 @@ class ModularDQN(OffPolicy, DQN):
         evidence = examine(rewards, self.gamma, self._step_bonus())
         if isinstance(source.buffer, HerReplayBuffer):
             evidence = with_relabelled(evidence, batch.rewards, self.gamma)
-        head: Any = self.q_net_target.head
-        outputs = self.q_net_target.outputs(batch.next_observations, masks=batch.next_masks)
-        policy = greedy_policy(self.q_net_target.expectation(outputs, batch.next_masks))
-        repeat = self.q_net.choices.repeat
-        bootstrap = Bootstrap(repeat(batch.rewards), repeat(batch.discounts), policy)
 
-        def clipped() -> Tensor:
-            values, masses = head.unprojected(outputs, bootstrap)
-            return clipped_masses(values, masses, fitter.support)
+        def widen_both(support: Tensor) -> None:
+            for network in (self.q_net, self.q_net_target):
+                widen(network, support, batch, self.policy.optimizer)
 
-        fitter.review(evidence, clipped(), may_shrink=rewards.has_forgotten)
+        before, clipped = fitter.support, clipped_masses(self.q_net_target, batch)
+        fitter.review(evidence, clipped, rewards.has_forgotten, widen_both)
+        if fitter.support != before:
+            clipped = clipped_masses(self.q_net_target, batch)
         self.logger.record("train/v_min", fitter.support.low)
         self.logger.record("train/v_max", fitter.support.high)
-        return {"support_clip_share": clipped().sum(0).mean().item()}
+        return {"support_clip_share": clipped.sum(0).mean().item()}
 
     def _step_bonus(self) -> Range:
         if self.ent_coef is None:

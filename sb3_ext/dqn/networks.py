@@ -129,6 +129,10 @@ class ModularQNetwork(QNetwork):
         self, observations: PyTorchObs, fractions: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
         streams = self._streams(extract_features(self, observations, self.features_extractor), fractions)
+        return self.combined(streams, masks)
+
+    def combined(self, streams: Tensor, masks: Tensor | None) -> Tensor:
+        """``outputs``, from what the last layer gives."""
         dueling, choices = self.architecture.dueling, self.choices
         if dueling is None:
             return choices.to_rows(streams)

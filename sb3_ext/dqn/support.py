@@ -2,15 +2,18 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sb3_ext.base.batches import Batch
 from sb3_ext.base.reviews import Rewards
-from sb3_ext.dqn.heads import PLACEHOLDER_SUPPORT, CategoricalHead
-from sb3_ext.functional import discounted_returns
+from sb3_ext.dqn.heads import PLACEHOLDER_SUPPORT, Bootstrap, CategoricalHead
+from sb3_ext.dqn.networks import ModularQNetwork
+from sb3_ext.functional import discounted_returns, greedy_policy
 
 # Room beyond the returns seen, as a share of their range.
 MARGIN = 0.25
@@ -80,7 +83,7 @@ def with_relabelled(evidence: Evidence, rewards: Tensor, gamma: float) -> Eviden
 
 
 def choose_support(evidence: Evidence, current: Range | None) -> Range:
-    """A support that covers the evidence. It grows in strides, since each move must be relearned."""
+    """A support that covers the evidence. It grows in strides, since each move blurs what was learned."""
     seen, possible = evidence
     if current is not None and current.covers(seen):
         return current
@@ -92,9 +95,14 @@ def choose_support(evidence: Evidence, current: Range | None) -> Range:
     return Range(low, high) if current is None else Range(low, high).joined(current)
 
 
-def clipped_masses(returns: Tensor, masses: Tensor, support: Range) -> Tensor:
-    """How much of each target falls below and above the support, ``[2, batch]``, from two ``[batch, points]``."""
-    low, high = support.padded(1e-3)
+def clipped_masses(target: ModularQNetwork, batch: Batch) -> Tensor:
+    """How much of each transition's greedy target falls below and above the support, ``[2, batch]``."""
+    head: Any = target.head
+    outputs = target.outputs(batch.next_observations, masks=batch.next_masks)
+    policy = greedy_policy(target.expectation(outputs, batch.next_masks))
+    repeat = target.choices.repeat
+    returns, masses = head.unprojected(outputs, Bootstrap(repeat(batch.rewards), repeat(batch.discounts), policy))
+    low, high = Range(*head.support[[0, -1]].tolist()).padded(1e-3)
     return torch.stack([(masses * (returns < low)).sum(1), (masses * (returns > high)).sum(1)])
 
 
@@ -112,8 +120,10 @@ class SupportFitter:
     def support(self) -> Range:
         return Range(*self.heads[0].support[[0, -1]].tolist())
 
-    def review(self, evidence: Evidence, clipped: Tensor, may_shrink: bool) -> None:
-        """:param clipped: ``clipped_masses`` of some transitions from all over the replay"""
+    def review(self, evidence: Evidence, clipped: Tensor, may_shrink: bool, widen: Callable[[Tensor], None]) -> None:
+        """:param clipped: ``clipped_masses`` of some transitions from all over the replay
+        :param widen: moves both networks onto the atoms of a wider support
+        """
         if self.given is not None:
             self._warn_if_clipping(evidence.seen)
             return
@@ -130,7 +140,7 @@ class SupportFitter:
         high = min(wider.high, evidence.possible.high) if above else current.high
         chosen = choose_support(evidence, current.joined(Range(low, high)))
         if not current.covers(chosen):
-            self._move_to(chosen)
+            widen(self._atoms(chosen))
 
     def _warn_if_clipping(self, seen: Range) -> None:
         support = self.support
@@ -142,7 +152,11 @@ class SupportFitter:
                 stacklevel=2,
             )
 
+    def _atoms(self, support: Range) -> Tensor:
+        atoms = self.heads[0].support
+        return torch.linspace(*support, len(atoms)).to(atoms)
+
     def _move_to(self, support: Range) -> None:
-        """Stretching the atoms keeps the order of the actions, so the policy is not disturbed."""
+        """This changes every value, but keeps the order of the actions."""
         for head in self.heads:
-            head.support.copy_(torch.linspace(*support, len(head.support)))
+            head.support.copy_(self._atoms(support))

@@ -43,6 +43,29 @@ def test_the_support_grows_when_a_new_reward_appears_and_survives_load(tmp_path)
     assert support(loaded.learn(100)) == [0, 50]
 
 
+def atoms_by_which_values_move(surprise, **options):
+    """After learning on [0, 1], the model stops learning and meets a reward far outside."""
+    env = paying(lambda env: (env.episode % 3) / 2 * (env.age == 5))
+    model = quick(DistributionalDQN, env, gamma=0.9, train_freq=1, learning_rate=3e-3, **options).learn(400)
+    states = model.replay_buffer.sample(64).observations
+    before = model.q_net(states)
+    model.learning_rate = 0.0
+    model.set_env(paying(lambda env: surprise * (env.age == 5)))
+    low, high = support(model.learn(200, reset_num_timesteps=False))
+    assert low <= surprise <= high
+    return (model.q_net(states) - before).abs() / ((high - low) / 50)
+
+
+@pytest.mark.parametrize(("surprise", "options"), [(-3.0, {}), (3.0, {"dueling": "mean", "noisy": True})])
+def test_values_stay_as_they_were_when_the_support_grows(surprise, options):
+    assert atoms_by_which_values_move(surprise, **options).max() < 1
+
+
+def test_with_dueling_by_the_maximum_they_stay_on_average():
+    """Its logits jump wherever the best action changes, which stalls the fit."""
+    assert atoms_by_which_values_move(-3.0, dueling="max").mean() < 2
+
+
 def test_the_support_is_in_the_units_of_normalised_rewards():
     env = VecNormalize(DummyVecEnv([lambda: paying(lambda _: 1e4, truncates=True)]), training=False, clip_reward=2)
     assert support(quick(DistributionalDQN, env, gamma=0.9).learn(20)) == pytest.approx([0, 20])
