@@ -51,7 +51,7 @@ def atoms_by_which_values_move(surprise, **options):
     before = model.q_net(states)
     model.learning_rate = 0.0
     model.set_env(paying(lambda env: surprise * (env.age == 5)))
-    low, high = support(model.learn(200, reset_num_timesteps=False))
+    low, high = support(model.learn(400, reset_num_timesteps=False))
     assert low <= surprise <= high
     return (model.q_net(states) - before).abs() / ((high - low) / 50)
 
