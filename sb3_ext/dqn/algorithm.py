@@ -33,7 +33,7 @@ from sb3_ext.dqn.networks import Architecture, ModularQNetwork
 from sb3_ext.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_ext.dqn.support import Range, SupportFitter, clipped_masses, examine, with_relabelled
 from sb3_ext.dqn.update import DQNUpdate, Draw, TemperatureTuner
-from sb3_ext.dqn.widening import widen
+from sb3_ext.dqn.widening import can_be_widened, widen
 from sb3_ext.engine import Descent, Learner, TargetNetwork
 from sb3_ext.functional import select_actions
 
@@ -459,11 +459,14 @@ class ModularDQN(OffPolicy, DQN):
             evidence = with_relabelled(evidence, batch.rewards, self.gamma)
 
         def widen_both(support: Tensor) -> None:
-            for network in (self.q_net, self.q_net_target):
+            for network in networks:
                 widen(network, support, batch, self.policy.optimizer)
 
-        before, clipped = fitter.support, clipped_masses(self.q_net_target, batch)
-        fitter.review(evidence, clipped, rewards.has_forgotten, widen_both)
+        networks = self.q_net, self.q_net_target
+        before = fitter.support
+        clipped = clipped_masses(self.q_net_target, batch)
+        widening = widen_both if all(map(can_be_widened, networks)) else None
+        fitter.review(evidence, clipped, may_shrink=rewards.has_forgotten, widen=widening)
         if fitter.support != before:
             clipped = clipped_masses(self.q_net_target, batch)
         self.logger.record("train/v_min", fitter.support.low)

@@ -23,6 +23,10 @@ WORTH_THE_RESOLUTION = 4
 TOO_MUCH_CLIPPED = 0.25
 # The support is chosen anew once it is this many times wider than what the remembered rewards call for.
 OUTDATED = 8
+# A support is at least this share of its distance from zero, so that float32 can tell its atoms apart.
+NARROWEST = 1e-4
+
+Widening = Callable[[Tensor], None]
 
 
 class Range(NamedTuple):
@@ -92,7 +96,8 @@ def choose_support(evidence: Evidence, current: Range | None) -> Range:
         limit if abs(limit - other_edge) <= WORTH_THE_RESOLUTION * known.width else edge + sign * MARGIN * known.width
         for limit, edge, other_edge, sign in zip(possible, seen, reversed(seen), (-1, 1), strict=True)
     )
-    return Range(low, high) if current is None else Range(low, high).joined(current)
+    chosen = Range(low, max(high, low + NARROWEST * abs(low)))
+    return chosen if current is None else chosen.joined(current)
 
 
 def clipped_masses(target: ModularQNetwork, batch: Batch) -> Tensor:
@@ -120,9 +125,9 @@ class SupportFitter:
     def support(self) -> Range:
         return Range(*self.heads[0].support[[0, -1]].tolist())
 
-    def review(self, evidence: Evidence, clipped: Tensor, may_shrink: bool, widen: Callable[[Tensor], None]) -> None:
+    def review(self, evidence: Evidence, clipped: Tensor, may_shrink: bool, widen: Widening | None) -> None:
         """:param clipped: ``clipped_masses`` of some transitions from all over the replay
-        :param widen: moves both networks onto the atoms of a wider support
+        :param widen: moves both networks onto the atoms of a wider support; without it, the atoms are stretched
         """
         if self.given is not None:
             self._warn_if_clipping(evidence.seen)
@@ -139,7 +144,11 @@ class SupportFitter:
         low = max(wider.low, evidence.possible.low) if below else current.low
         high = min(wider.high, evidence.possible.high) if above else current.high
         chosen = choose_support(evidence, current.joined(Range(low, high)))
-        if not current.covers(chosen):
+        if current.covers(chosen):
+            return
+        if widen is None:
+            self._move_to(chosen)
+        else:
             widen(self._atoms(chosen))
 
     def _warn_if_clipping(self, seen: Range) -> None:

@@ -1,10 +1,15 @@
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from torch.nn.utils import prune
+from torch.nn.utils.parametrizations import spectral_norm
 
 from sb3_ext import DistributionalDQN
+from sb3_ext.dqn.widening import average_neighbours
 from tests.helpers import CountingEnv, quick
 
 
@@ -48,12 +53,14 @@ def atoms_by_which_values_move(surprise, **options):
     env = paying(lambda env: (env.episode % 3) / 2 * (env.age == 5))
     model = quick(DistributionalDQN, env, gamma=0.9, train_freq=1, learning_rate=3e-3, **options).learn(400)
     states = model.replay_buffer.sample(64).observations
-    before = model.q_net(states)
+    before = torch.stack([model.q_net(states), model.q_net_target(states)])
     model.learning_rate = 0.0
+    model.target_update_interval = 10**9
     model.set_env(paying(lambda env: surprise * (env.age == 5)))
     low, high = support(model.learn(400, reset_num_timesteps=False))
     assert low <= surprise <= high
-    return (model.q_net(states) - before).abs() / ((high - low) / 50)
+    after = torch.stack([model.q_net(states), model.q_net_target(states)])
+    return (after - before).abs() / ((high - low) / 50)
 
 
 @pytest.mark.parametrize(("surprise", "options"), [(-3.0, {}), (3.0, {"dueling": "mean", "noisy": True})])
@@ -62,8 +69,37 @@ def test_values_stay_as_they_were_when_the_support_grows(surprise, options):
 
 
 def test_with_dueling_by_the_maximum_they_stay_on_average():
-    """Its logits jump wherever the best action changes, which stalls the fit."""
+    """Its logits jump wherever the best action changes, so the fit can miss single states."""
     assert atoms_by_which_values_move(-3.0, dueling="max").mean() < 2
+
+
+def test_a_new_atom_takes_the_mean_weights_and_moments_of_the_old_ones_near_it():
+    layer = torch.nn.Linear(1, 3)
+    layer.load_state_dict({"weight": torch.tensor([[3.0], [6.0], [12.0]]), "bias": torch.zeros(3)})
+    optimizer = torch.optim.Adam(layer.parameters())
+    optimizer.state[layer.weight] = {"step": torch.tensor(7.0), "exp_avg": 2 * layer.weight.detach()}
+    average_neighbours(layer, torch.tensor([0.0, 1, 2]), torch.tensor([0.0, 2, 4]), optimizer)
+    assert layer.weight.ravel().tolist() == pytest.approx([4, 10, 10])
+    assert optimizer.state[layer.weight]["exp_avg"].ravel().tolist() == pytest.approx([8, 20, 20])
+    assert layer.bias.exp().tolist() == pytest.approx([1, 1, 0.01])
+
+
+@pytest.mark.parametrize("alter", [partial(prune.l1_unstructured, name="weight", amount=0.3), spectral_norm])
+def test_the_support_grows_under_a_last_layer_that_cannot_be_rewritten(alter):
+    model = quick(DistributionalDQN, paying(lambda env: (env.age == 5) * (1.0 + 3 * (env.episode > 10))), compile=False)
+    for network in (model.q_net, model.q_net_target):
+        alter(network.q_net[-1])
+    model.policy.optimizer = torch.optim.Adam(model.q_net.parameters())
+    assert support(model.learn(40)) == [0, 1]
+    assert support(model.learn(160, reset_num_timesteps=False)) == [0, 4]
+
+
+@pytest.mark.parametrize("spread", [0.01, 0.004])
+def test_atoms_far_from_zero_can_be_told_apart(spread):
+    env = paying(lambda env: 1000 + spread * (env.age % 2 + 0.4 * (env.episode > 10)), truncates=True)
+    model = quick(DistributionalDQN, env).learn(160)
+    assert (model.q_net.head.support.diff() > 0).all()
+    assert model.q_net(torch.ones(1, 2)).mean().item() == pytest.approx(100_000, rel=1e-3)
 
 
 def test_the_support_is_in_the_units_of_normalised_rewards():
