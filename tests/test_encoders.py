@@ -4,20 +4,21 @@ import torch
 import yaml
 from gymnasium import spaces
 
-from sb3_ext import MotionCNN, PooledCNN
+from sb3_ext import MotionCNN, NoisyDQN, PooledCNN
 from sb3_ext.zoo.registry import hyperparams_file
+from tests.helpers import RandomEnv, quick
 
 
 def frames(*shape):
     return spaces.Box(0, 255, shape, np.uint8)
 
 
-def test_motion_cnn_sees_changes_and_not_brightness():
+def test_motion_cnn_sees_changes_and_not_the_brightness_of_a_row():
     torch.manual_seed(0)
     encoder, stacks = MotionCNN(frames(4, 52, 40)), torch.rand(2, 4, 52, 40)
     features = encoder(stacks)
-    assert features.shape == (2, encoder.features_dim) == (2, 10 * 7 * 32)
-    torch.testing.assert_close(encoder(stacks + 0.25), features, atol=1e-4, rtol=0)
+    assert features.shape == (2, encoder.features_dim) == (2, 128)
+    torch.testing.assert_close(encoder(stacks + torch.rand(52, 1)), features, atol=1e-4, rtol=0)
     stacks[:, 0] = stacks[:, 1]
     assert (encoder(stacks) - features).abs().max() > 0.1
 
@@ -30,10 +31,16 @@ def test_motion_cnn_sees_every_pixel_of_the_atari_entrys_frames():
 
 
 def test_the_smallest_frames_that_motion_cnn_takes():
-    assert MotionCNN(frames(1, 16, 16)).features_dim == 32
+    assert MotionCNN(frames(1, 14, 14), 5)(torch.rand(3, 1, 14, 14)).shape == (3, 5)
 
 
-@pytest.mark.parametrize("space", [frames(4, 15, 40), frames(40, 40), spaces.Discrete(3)])
+def test_a_dqn_adds_no_hidden_layer_to_motion_cnn_and_makes_its_dense_one_noisy():
+    env, kwargs = RandomEnv(observation_space=frames(2, 16, 16)), {"features_extractor_class": MotionCNN}
+    network = quick(NoisyDQN, env, "CnnPolicy", policy_kwargs=kwargs).q_net
+    assert network.noisy_layers == [network.features_extractor.linear[0], *network.q_net]
+
+
+@pytest.mark.parametrize("space", [frames(4, 13, 40), frames(40, 40), spaces.Discrete(3)])
 def test_motion_cnn_refuses_other_observations(space):
     with pytest.raises(ValueError, match="stack of frames"):
         MotionCNN(space)

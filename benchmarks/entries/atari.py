@@ -20,9 +20,9 @@ OPTIONS = {
     "SB3 PPO": "--algo ppo --env-kwargs frameskip:1",
 }
 JOBS = [
-    *product(["Rainbow"], ["Pong"], [102, 103, 104]),
-    ("Rainbow", "Breakout", 102),
-    *product(["SB3 DQN", "SB3 PPO"], ["Pong"], [102]),
+    *product(["Rainbow"], ["Pong"], [105, 106, 107]),
+    ("Rainbow", "Breakout", 105),
+    *product(["SB3 DQN", "SB3 PPO"], ["Pong"], [105]),
 ]
 
 

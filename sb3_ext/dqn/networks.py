@@ -21,9 +21,12 @@ from sb3_ext.engine.layers import extract_features, through_hooks
 from sb3_ext.engine.torch_private import submodules
 from sb3_ext.functional import cosine_features, dueling_max, dueling_mean, factorised_noise, masked_values
 from sb3_ext.networks.encoders import GridCNN
+from sb3_ext.networks.motion import MotionCNN
 from sb3_ext.networks.noisy import NoisyLinear
 
 N_COSINES = 64
+# Convolutional encoders that end in a dense layer, named ``linear``.
+DENSE_ENDED = NatureCNN, GridCNN, MotionCNN
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ class ModularQNetwork(QNetwork):
         self._array_layers = ArrayLayers()
 
     def _add_noise_to_encoders(self) -> None:
-        for encoder in [module for module in self.features_extractor.modules() if type(module) in (NatureCNN, GridCNN)]:
+        for encoder in [module for module in self.features_extractor.modules() if type(module) in DENSE_ENDED]:
             layers: Any = encoder.linear
             for position, layer in enumerate(layers):
                 if type(layer) is nn.Linear:

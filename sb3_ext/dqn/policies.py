@@ -4,12 +4,12 @@ from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3.common.sb2_compat import rmsprop_tf_like  # noqa: F401  So that the Atari entries' models load.
-from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import CombinedExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_ext.dqn.networks import Architecture, ImplicitQNetwork, ModularQNetwork
-from sb3_ext.networks.encoders import GridCNN, image_extractor
+from sb3_ext.dqn.networks import DENSE_ENDED, Architecture, ImplicitQNetwork, ModularQNetwork
+from sb3_ext.networks.encoders import image_extractor
 
 
 class MlpPolicy(DQNPolicy):
@@ -21,8 +21,7 @@ class MlpPolicy(DQNPolicy):
     def __init__(self, *args: Any, architecture: Architecture | None = None, **kwargs: Any) -> None:
         vars(self)["architecture"] = architecture or Architecture()  # The parent's constructor already needs it.
         if len(args) < 4 and kwargs.get("net_arch") is None:
-            convolves = kwargs.get("features_extractor_class") in (NatureCNN, GridCNN)
-            kwargs["net_arch"] = [] if convolves else [256, 256]
+            kwargs["net_arch"] = [] if kwargs.get("features_extractor_class") in DENSE_ENDED else [256, 256]
         super().__init__(*args, **kwargs)
 
     def make_q_net(self) -> ModularQNetwork:

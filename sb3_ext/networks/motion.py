@@ -7,22 +7,23 @@ from torch import Tensor, nn
 
 from sb3_ext.networks.encoders import he_initialised
 
-# Each convolution's channels, kernel and stride.
-LAYERS = (16, 4, 2), (32, 3, 2), (32, 3, 1)
-MIN_SIDE = 16
-# Most pixels never change, so what is left of a frame is faint.
-GAIN = 4.0
+# Each convolution's channels, kernel, stride and padding.
+LAYERS = (16, 4, 2, 0), (32, 4, 2, 1), (32, 3, 1, 0)
+MIN_SIDE = 14
+# Few pixels move, so they must be bright to outweigh those that stand still.
+MOTION_GAIN = 10.0
+STILL_GAIN = 3.0
 
 
 class MotionCNN(BaseFeaturesExtractor):
-    """Three small convolutions, which see what changed from frame to frame, and the newest frame less its mean.
+    """Three small convolutions and a normalised dense layer.
 
-    It is sized for frames of about 52×40 pixels. It misses up to three last rows or columns unless each side is a
-    multiple of four. It ends in no dense layer, so give the policy one with ``net_arch``.
+    They see what changed from frame to frame, and the newest frame less the mean of each row, which is mostly
+    background. It is sized for frames of about 2,000 pixels. It misses the last row or column of an odd side.
     """
 
-    def __init__(self, observation_space: spaces.Box) -> None:
-        super().__init__(observation_space, features_dim=1)
+    def __init__(self, observation_space: spaces.Box, features_dim: int = 128) -> None:
+        super().__init__(observation_space, features_dim)
         shape = observation_space.shape
         if len(shape or ()) != 3 or min(shape[1:]) < MIN_SIDE:
             raise ValueError(
@@ -30,14 +31,20 @@ class MotionCNN(BaseFeaturesExtractor):
                 f"pixels, not {observation_space}."
             )
         self.layers, depth = nn.Sequential(), shape[0]
-        for channels, kernel, stride in LAYERS:
-            self.layers.extend([he_initialised(nn.Conv2d(depth, channels, kernel, stride)), nn.ReLU()])
+        for channels, kernel, stride, padding in LAYERS:
+            self.layers.extend([he_initialised(nn.Conv2d(depth, channels, kernel, stride, padding)), nn.ReLU()])
             depth = channels
         with torch.no_grad():
-            self._features_dim = self(torch.zeros(1, *shape)).shape[1]
+            width = self._convolved(torch.zeros(1, *shape)).shape[1]
+        # Without the normalisation, a third of these units die at a high learning rate.
+        self.linear = nn.Sequential(nn.Linear(width, features_dim), nn.LayerNorm(features_dim), nn.ReLU())
 
     def forward(self, frames: Tensor) -> Tensor:
+        return self.linear(self._convolved(frames))
+
+    def _convolved(self, frames: Tensor) -> Tensor:
         changes, newest = frames[:, 1:] - frames[:, :-1], frames[:, -1:]
-        planes = GAIN * torch.cat([changes, newest - newest.mean((2, 3), keepdim=True)], 1)
+        foreground = newest - newest.mean(3, keepdim=True)
+        planes = torch.cat([MOTION_GAIN * changes, STILL_GAIN * foreground], 1)
         planes = self.layers(planes.contiguous(memory_format=torch.channels_last))
         return planes.permute(0, 2, 3, 1).flatten(1)
