@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_ext.dqn.networks import DENSE_ENDED, Architecture, ImplicitQNetwork, ModularQNetwork
-from sb3_ext.networks.encoders import image_extractor
+from sb3_ext.networks.encoders import GridCNN, image_extractor  # noqa: F401  Files of version 1 name GridCNN here.
 
 
 class MlpPolicy(DQNPolicy):
