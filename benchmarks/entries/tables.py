@@ -74,7 +74,7 @@ def mujoco() -> str:
     lines = []
     for (contender, task), rows in sorted(by_run("mujoco").items(), key=lambda item: (item[0][1], item[0][0][-3:])):
         finals = [row["scores"][-1] for row in rows]
-        published = PUBLISHED_SAC[task] if contender in ("SB3 SAC", "SoftQLearning") else ""
+        published = PUBLISHED_SAC[task] if contender in ("PrioritizedSAC", "SoftQLearning") else ""
         ours = f"**{np.mean(finals):,.0f}**", listed(finals, ",.0f")
         lines.append([task, contender, *ours, published])
     return table(["Task", "", "Return", "By seed", "Published SAC"], lines)
