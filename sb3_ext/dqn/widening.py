@@ -20,6 +20,8 @@ from sb3_ext.networks.noisy import NoisyLinear
 
 # An atom beyond the old support starts a hundredth as likely as the old end.
 UNLIKELY = math.log(0.01)
+# A fit magnifies rounding and suits only its batch, so values that moved no further than this go without one.
+TOLERATED_ATOMS = 1
 FITTING_STEPS = 60
 
 
@@ -46,7 +48,9 @@ def widen(network: ModularQNetwork, support: Tensor, batch: Batch, optimizer: to
     average_neighbours(layer, atoms, support, optimizer)
     atoms.copy_(support)
     # Averaging serves every state, but flattens sharp peaks, which a fit on the batch brings back.
-    _fit([layer.weight, layer.bias], logits, wanted)
+    drift = (logits(layer.weight, layer.bias).softmax(1) - wanted) @ torch.arange(len(atoms)).to(wanted)
+    if drift.abs().max() > TOLERATED_ATOMS:
+        _fit([layer.weight, layer.bias], logits, wanted)
 
 
 @torch.no_grad()
