@@ -457,12 +457,12 @@ class ModularDQN(OffPolicy, DQN):
         evidence = examine(rewards, self.gamma, self._step_bonus())
         if isinstance(source.buffer, HerReplayBuffer):
             evidence = with_relabelled(evidence, batch.rewards, self.gamma)
+        networks = self.q_net, self.q_net_target
 
         def widen_both(support: Tensor) -> None:
             for network in networks:
                 widen(network, support, batch, self.policy.optimizer)
 
-        networks = self.q_net, self.q_net_target
         before = fitter.support
         clipped = clipped_masses(self.q_net_target, batch)
         widening = widen_both if all(map(can_be_widened, networks)) else None

@@ -36,7 +36,7 @@ class MotionCNN(BaseFeaturesExtractor):
             depth = channels
         with torch.no_grad():
             width = self._convolved(torch.zeros(1, *shape)).shape[1]
-        # Without the normalisation, a third of these units die at a high learning rate.
+        # Without the normalisation, many of these units die at a high learning rate.
         self.linear = nn.Sequential(nn.Linear(width, features_dim), nn.LayerNorm(features_dim), nn.ReLU())
 
     def forward(self, frames: Tensor) -> Tensor:
