@@ -33,7 +33,6 @@ from sb3_ext.dqn.networks import Architecture, ModularQNetwork
 from sb3_ext.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_ext.dqn.support import Range, SupportFitter, clipped_masses, examine, with_relabelled
 from sb3_ext.dqn.update import DQNUpdate, Draw, TemperatureTuner
-from sb3_ext.dqn.widening import can_be_widened, widen
 from sb3_ext.engine import Descent, Learner, TargetNetwork
 from sb3_ext.functional import select_actions
 
@@ -335,7 +334,7 @@ class ModularDQN(OffPolicy, DQN):
             if isinstance(head, ScalarHead | QuantileHead) and self._head() is None:
                 head.huber = self.loss == "huber"
         self._target = TargetNetwork(self.q_net, self.q_net_target)
-        self._support_fitter = SupportFitter(self.q_net.head, self.q_net_target.head, self.v_min, self.v_max)
+        self._support_fitter = SupportFitter(self.q_net, self.q_net_target, self.v_min, self.v_max)
         descents, tuner = [Descent("Q-network's", self.policy)], None
         if not isinstance(self.ent_coef, str):
             self.log_ent_coef = None
@@ -457,20 +456,10 @@ class ModularDQN(OffPolicy, DQN):
         evidence = examine(rewards, self.gamma, self._step_bonus())
         if isinstance(source.buffer, HerReplayBuffer):
             evidence = with_relabelled(evidence, batch.rewards, self.gamma)
-        networks = self.q_net, self.q_net_target
-
-        def widen_both(support: Tensor) -> None:
-            for network in networks:
-                widen(network, support, batch, self.policy.optimizer)
-
-        before = fitter.support
-        clipped = clipped_masses(self.q_net_target, batch)
-        widening = widen_both if all(map(can_be_widened, networks)) else None
-        fitter.review(evidence, clipped, may_shrink=rewards.has_forgotten, widen=widening)
-        if fitter.support != before:
-            clipped = clipped_masses(self.q_net_target, batch)
+        fitter.review(evidence, batch, self.policy.optimizer, may_shrink=rewards.has_forgotten)
         self.logger.record("train/v_min", fitter.support.low)
         self.logger.record("train/v_max", fitter.support.high)
+        clipped = clipped_masses(self.q_net_target, batch)
         return {"support_clip_share": clipped.sum(0).mean().item()}
 
     def _step_bonus(self) -> Range:

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from sb3_ext.base.batches import Batch
 from sb3_ext.base.reviews import Rewards
 from sb3_ext.dqn.heads import PLACEHOLDER_SUPPORT, Bootstrap, CategoricalHead
 from sb3_ext.dqn.networks import ModularQNetwork
+from sb3_ext.dqn.widening import can_be_widened, widen
 from sb3_ext.functional import discounted_returns, greedy_policy
 
 # Room beyond the returns seen, as a share of their range.
@@ -25,8 +25,6 @@ TOO_MUCH_CLIPPED = 0.25
 OUTDATED = 8
 # A support is at least this share of its distance from zero, so that float32 can tell its atoms apart.
 NARROWEST = 1e-4
-
-Widening = Callable[[Tensor], None]
 
 
 class Range(NamedTuple):
@@ -107,28 +105,29 @@ def clipped_masses(target: ModularQNetwork, batch: Batch) -> Tensor:
     policy = greedy_policy(target.expectation(outputs, batch.next_masks))
     repeat = target.choices.repeat
     returns, masses = head.unprojected(outputs, Bootstrap(repeat(batch.rewards), repeat(batch.discounts), policy))
-    low, high = Range(*head.support[[0, -1]].tolist()).padded(1e-3)
+    low, high = _ends(target).padded(1e-3)
     return torch.stack([(masses * (returns < low)).sum(1), (masses * (returns > high)).sum(1)])
 
 
 class SupportFitter:
-    """Keeps the atoms of the online and the target head on the returns, or warns when a given range misses them."""
+    """Keeps the atoms of both networks on the returns, or warns when a given range misses them."""
 
-    def __init__(self, online: Any, target: Any, v_min: float | None, v_max: float | None) -> None:
-        self.heads = [head for head in (online, target) if isinstance(head, CategoricalHead)]
+    def __init__(
+        self, online: ModularQNetwork, target: ModularQNetwork, v_min: float | None, v_max: float | None
+    ) -> None:
+        self.networks = online, target
+        self.target = target
         self.given = None if v_min is None or v_max is None else Range(v_min, v_max)
         self._warned = False
-        if self.given is not None:
-            self._move_to(self.given)
+        if self.given is not None and isinstance(target.head, CategoricalHead):
+            self._stretch_to(self.given)
 
     @property
     def support(self) -> Range:
-        return Range(*self.heads[0].support[[0, -1]].tolist())
+        return _ends(self.target)
 
-    def review(self, evidence: Evidence, clipped: Tensor, may_shrink: bool, widen: Widening | None) -> None:
-        """:param clipped: ``clipped_masses`` of some transitions from all over the replay
-        :param widen: moves both networks onto the atoms of a wider support; without it, the atoms are stretched
-        """
+    def review(self, evidence: Evidence, batch: Batch, optimizer: torch.optim.Optimizer, may_shrink: bool) -> None:
+        """:param batch: transitions from all over the replay"""
         if self.given is not None:
             self._warn_if_clipping(evidence.seen)
             return
@@ -136,20 +135,25 @@ class SupportFitter:
         if fresh.width <= 0:
             return
         if current == PLACEHOLDER_SUPPORT or (may_shrink and current.width > OUTDATED * fresh.width):
-            self._move_to(fresh)
+            self._stretch_to(fresh)
             return
-        # Bootstrapping reaches values that no stored episode shows.
-        below, above = (clipped.amax(1) > TOO_MUCH_CLIPPED).tolist()
-        wider = current.padded(0.5)
-        low = max(wider.low, evidence.possible.low) if below else current.low
-        high = min(wider.high, evidence.possible.high) if above else current.high
-        chosen = choose_support(evidence, current.joined(Range(low, high)))
+        chosen = choose_support(evidence, self._with_room_for_targets(evidence.possible, batch))
         if current.covers(chosen):
             return
-        if widen is None:
-            self._move_to(chosen)
-        else:
-            widen(self._atoms(chosen))
+        if not all(map(can_be_widened, self.networks)):
+            self._stretch_to(chosen)
+            return
+        for network in self.networks:
+            widen(network, self._atoms(chosen), batch, optimizer)
+
+    def _with_room_for_targets(self, possible: Range, batch: Batch) -> Range:
+        """Bootstrapping reaches values that no stored episode shows."""
+        below, above = (clipped_masses(self.target, batch).amax(1) > TOO_MUCH_CLIPPED).tolist()
+        current = self.support
+        wider = current.padded(0.5)
+        low = max(wider.low, possible.low) if below else current.low
+        high = min(wider.high, possible.high) if above else current.high
+        return current.joined(Range(low, high))
 
     def _warn_if_clipping(self, seen: Range) -> None:
         support = self.support
@@ -162,10 +166,14 @@ class SupportFitter:
             )
 
     def _atoms(self, support: Range) -> Tensor:
-        atoms = self.heads[0].support
+        atoms = self.target.head.get_buffer("support")
         return torch.linspace(*support, len(atoms)).to(atoms)
 
-    def _move_to(self, support: Range) -> None:
+    def _stretch_to(self, support: Range) -> None:
         """This changes every value, but keeps the order of the actions."""
-        for head in self.heads:
-            head.support.copy_(self._atoms(support))
+        for network in self.networks:
+            network.head.get_buffer("support").copy_(self._atoms(support))
+
+
+def _ends(network: ModularQNetwork) -> Range:
+    return Range(*network.head.get_buffer("support")[[0, -1]].tolist())

@@ -12,7 +12,7 @@ from stable_baselines3.dqn import MlpPolicy
 import sb3_ext
 from sb3_ext import DoubleDQN, ModularDQN, NoisyDQN, NoisyLinear, PrioritizedReplayBuffer, Rainbow, SoftDQN
 from sb3_ext.dqn.options import ALL_OFF
-from sb3_ext.dqn.policies import GridCNN
+from sb3_ext.networks.encoders import GridCNN
 from tests.helpers import DQNS, RandomEnv, box, each, quick, vec_env, weights
 
 

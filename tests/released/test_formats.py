@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-from sb3_ext import DoubleDQN, PPOPenalty, PrioritizedTD3, Rainbow
+from sb3_ext import DoubleDQN, DuelingDQN, PPOPenalty, PrioritizedTD3, Rainbow
 from tests.helpers import Calling, CountingEnv, all_transitions, box, quick, weights
 
 FILES = Path(__file__).with_name("format_1")
@@ -29,6 +30,12 @@ def test_models():
     assert PPOPenalty.load(FILES / "ppo_penalty").kl_coef == 0.25
     td3 = PrioritizedTD3.load(FILES / "td3", CountingEnv(box(2)))
     assert td3.lr_schedule(0.5) == pytest.approx(0.00025) and np.array_equal(td3.action_noise._sigma, [0.1, 0.2])
+
+
+def test_a_model_that_names_an_encoder_which_has_moved():
+    grids = (torch.arange(32) % 3 == 0).reshape(1, 4, 4, 2)
+    q_values = DuelingDQN.load(FILES / "grid", device="cpu").q_net(grids)
+    assert q_values[0].tolist() == pytest.approx([0.391235, 0.084395, 0.354723], abs=1e-5)
 
 
 def test_replay_buffer():
