@@ -38,9 +38,13 @@ def main() -> None:
     with ProcessPoolExecutor(arguments.jobs or at_once) as pool:
         running = {pool.submit(run, *job): job for job in wanted if job not in done}
         for ended in as_completed(running):
-            row = dict(zip(FIELDS, running[ended], strict=True)) | ended.result()
-            with path.open("a") as file:
-                print(json.dumps(row), file=file)
+            if ended.exception() is None:
+                row = dict(zip(FIELDS, running[ended], strict=True)) | ended.result()
+                with path.open("a") as file:
+                    print(json.dumps(row), file=file)
+    # A failure is raised only now, so that it costs no other run its row.
+    for ended in running:
+        ended.result()
 
 
 if __name__ == "__main__":

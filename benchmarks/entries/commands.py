@@ -39,7 +39,7 @@ def train(name: str, options: str, limit: float | None = None) -> Run:
 
 def _timed(command: list[str], limit: float | None) -> tuple[float, float]:
     started, cpu_before = time.perf_counter(), _cpu_seconds()
-    process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, preexec_fn=_heed_ctrl_c)
     try:
         process.wait(limit)
     except subprocess.TimeoutExpired:
@@ -47,6 +47,11 @@ def _timed(command: list[str], limit: float | None) -> tuple[float, float]:
     if process.wait():
         raise subprocess.CalledProcessError(process.returncode, command)
     return round(time.perf_counter() - started, 1), round(_cpu_seconds() - cpu_before, 1)
+
+
+def _heed_ctrl_c() -> None:
+    """A job that is started in the background ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _cpu_seconds() -> float:
