@@ -26,6 +26,11 @@ EXAMPLES = [
     if page != TUTORIAL
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 ]
+# The README's commands, whose models some examples load.
+TRAINED_ON = {
+    "dueling_dqn": "--env CartPole-v1",
+    "rainbow": "--env ALE/Pong-v5 -conf hyperparams/atari_cpu.yml --eval-freq -1 -n 1 -params n_envs:1 buffer_size:99",
+}
 
 
 def record_minari_dataset(name):
@@ -61,8 +66,8 @@ def test_example(code, tmp_path, monkeypatch):
     if "minari.load_dataset" in code:
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
         record_minari_dataset("cartpole/random-v0")
-    if "logs/dueling_dqn" in code:  # What the README's first command leaves behind.
-        monkeypatch.setattr(sys, "argv", ["sb3-ext", "train", "--algo", "dueling_dqn", "--env", "CartPole-v1"])
+    for algo in re.findall(r'"logs/(\w+)/', code):
+        monkeypatch.setattr(sys, "argv", ["sb3-ext", "train", "--algo", algo, *TRAINED_ON[algo].split()])
         cli.main()
     exec(code, {"__name__": "example"})
 

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
-import yaml
 from gymnasium import spaces
 
-from sb3_ext import MotionCNN, NoisyDQN, PooledCNN
-from sb3_ext.zoo.registry import hyperparams_file
+from sb3_ext import ImpalaCNN, MotionCNN, NoisyDQN, PooledCNN
+from sb3_ext.networks.encoders import GridCNN
 from tests.helpers import RandomEnv, quick
+
+each_encoder = pytest.mark.parametrize("encoder", [GridCNN, PooledCNN, MotionCNN, ImpalaCNN])
 
 
 def frames(*shape):
@@ -23,9 +24,9 @@ def test_motion_cnn_sees_changes_and_not_the_brightness_of_a_row():
     assert (encoder(stacks) - features).abs().max() > 0.1
 
 
-def test_motion_cnn_sees_every_pixel_of_the_atari_entrys_frames():
-    env = yaml.safe_load(hyperparams_file("atari_cpu").read_text())["atari"]["vector_env"]
-    stacks = torch.rand(8, 4, env["img_height"], env["img_width"], requires_grad=True)
+@pytest.mark.parametrize("sides", [(52, 40), (15, 22), (16, 21), (17, 19)], ids=str)
+def test_motion_cnn_sees_every_pixel(sides):
+    stacks = torch.rand(8, 4, *sides, requires_grad=True)
     MotionCNN(frames(*stacks.shape[1:]))(stacks).sum().backward()
     assert stacks.grad[:, 0].abs().sum(0).all()
 
@@ -40,10 +41,9 @@ def test_a_dqn_adds_no_hidden_layer_to_motion_cnn_and_makes_its_dense_one_noisy(
     assert network.noisy_layers == [network.features_extractor.linear[0], *network.q_net]
 
 
-@pytest.mark.parametrize("space", [frames(4, 13, 40), frames(40, 40), spaces.Discrete(3)])
-def test_motion_cnn_refuses_other_observations(space):
-    with pytest.raises(ValueError, match="stack of frames"):
-        MotionCNN(space)
+def test_motion_cnn_refuses_smaller_frames():
+    with pytest.raises(ValueError, match="at least 14×14 pixels, not 13×40"):
+        MotionCNN(frames(4, 13, 40))
 
 
 def test_pooled_cnn_sees_the_same_thing_anywhere_but_for_its_place():
@@ -58,14 +58,24 @@ def test_pooled_cnn_sees_the_same_thing_anywhere_but_for_its_place():
     assert (here - another_thing).abs().max() > 0.01
 
 
-def test_pooled_cnn_takes_channels_first_or_last():
-    first = PooledCNN(spaces.Box(0, 1, (3, 5, 7)), channels_first=True)
-    last = PooledCNN(spaces.Box(0, 1, (5, 7, 3)), channels_first=False)
+@each_encoder
+@pytest.mark.parametrize(("sides", "is_given"), [((16, 16), False), ((15, 18), True)])
+def test_channels_may_come_first_or_last(encoder, sides, is_given):
+    first = encoder(spaces.Box(0, 1, (3, *sides)), channels_first=True if is_given else None)
+    last = encoder(spaces.Box(0, 1, (*sides, 3)), channels_first=False if is_given else None)
     last.load_state_dict(first.state_dict())
-    grids = torch.rand(2, 3, 5, 7)
+    grids = torch.rand(2, 3, *sides)
     torch.testing.assert_close(first(grids), last(grids.permute(0, 2, 3, 1)))
 
 
-def test_pooled_cnn_refuses_a_vector():
+@each_encoder
+def test_a_layout_that_sb3_has_already_changed_brings_a_warning(encoder):
+    with pytest.warns(UserWarning, match="already moved the channels"):
+        encoder(frames(14, 20, 20), channels_first=False)
+
+
+@each_encoder
+@pytest.mark.parametrize("space", [frames(40, 40), spaces.Discrete(3), spaces.Dict(view=frames(3, 20, 20))], ids=str)
+def test_other_observations_are_refused(encoder, space):
     with pytest.raises(ValueError, match="three dimensions"):
-        PooledCNN(spaces.Box(0, 1, (4,)))
+        encoder(space)

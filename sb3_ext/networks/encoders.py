@@ -1,4 +1,4 @@
-"""Feature extractors for images that are too small for SB3's ``NatureCNN``."""
+"""Feature extractors for images that are too small for SB3's ``NatureCNN``, and the rule for an image's axes."""
 
 import warnings
 from typing import Any
@@ -32,9 +32,19 @@ def he_initialised(convolution: nn.Conv2d) -> nn.Conv2d:
     return convolution
 
 
-def has_channels_first(space: spaces.Box) -> bool:
-    """True of SB3's images. Otherwise two equal sides are the height and width."""
+def has_channels_first(space: spaces.Box, given: bool | None) -> bool:
+    """Unless it is ``given``: true of SB3's images, and otherwise two equal sides are the height and width."""
+    if len(space.shape or ()) != 3:
+        raise ValueError(f"A convolutional encoder needs observations with three dimensions, not {space}.")
     first, middle, last = space.shape
+    if given is False and is_image_space(space) and first < min(middle, last):
+        warnings.warn(
+            f"channels_first=False takes {last} as the channels of {space.shape}. SB3 has already moved the channels "
+            "of a uint8 image to the front, so leave the setting out.",
+            stacklevel=3,
+        )
+    if given is not None:
+        return given
     if is_image_space(space):
         return True
     if middle in (first, last):
@@ -53,6 +63,11 @@ def grid_shape(space: spaces.Box, channels_first: bool) -> tuple[int, int, int]:
     return (first, middle, last) if channels_first else (last, first, middle)
 
 
+def as_planes(observations: Tensor, channels_first: bool) -> Tensor:
+    """``[batch, channels, height, width]``."""
+    return observations if channels_first else observations.permute(0, 3, 1, 2)
+
+
 class GridCNN(BaseFeaturesExtractor):
     """One 3×3 convolution and one linear layer, for small grids such as MinAtar's.
 
@@ -67,7 +82,7 @@ class GridCNN(BaseFeaturesExtractor):
         channels_first: bool | None = None,
     ) -> None:
         super().__init__(observation_space, features_dim)
-        self.channels_first = has_channels_first(observation_space) if channels_first is None else channels_first
+        self.channels_first = has_channels_first(observation_space, channels_first)
         depth, height, width = grid_shape(observation_space, self.channels_first)
         padding = int(min(height, width) < 3)
         cells = (height - 2 + 2 * padding) * (width - 2 + 2 * padding)
@@ -75,7 +90,7 @@ class GridCNN(BaseFeaturesExtractor):
         self.linear = nn.Sequential(nn.ReLU(), nn.Linear(channels * cells, features_dim), nn.ReLU())
 
     def forward(self, observations: Tensor) -> Tensor:
-        planes = self.convolution(observations if self.channels_first else observations.permute(0, 3, 1, 2))
+        planes = self.convolution(as_planes(observations, self.channels_first))
         return self.linear(torch.flatten(planes.permute(0, 2, 3, 1), 1))
 
 
@@ -98,9 +113,7 @@ class PooledCNN(BaseFeaturesExtractor):
         channels_first: bool | None = None,
     ) -> None:
         super().__init__(observation_space, features_dim)
-        if len(observation_space.shape or ()) != 3:
-            raise ValueError(f"PooledCNN needs observations with three dimensions, not {observation_space}.")
-        self.channels_first = has_channels_first(observation_space) if channels_first is None else channels_first
+        self.channels_first = has_channels_first(observation_space, channels_first)
         depth, *sides = grid_shape(observation_space, self.channels_first)
         lines = [torch.linspace(-EDGE, EDGE, side) for side in sides]
         self.register_buffer("places", torch.stack(torch.meshgrid(*lines, indexing="ij"), -1))

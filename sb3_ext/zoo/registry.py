@@ -33,6 +33,8 @@ ALGORITHMS: dict[str, tuple[type[BaseAlgorithm], SearchSpace]] = {
 }
 # The Zoo lacks it. It takes the Zoo's settings for PPO.
 MASKABLE_PPO = "maskable_ppo"
+# The manual's commands pass these to -conf, and work outside a checkout too.
+SHIPPED_CONFIGS = "hyperparams/atari_cpu.yml", "hyperparams/beyond_the_rainbow.yml"
 
 
 def hyperparams_file(name: str) -> Path:
@@ -75,6 +77,8 @@ def _find_our_hyperparams(manager: Any) -> None:
         given = inspect.signature(original).bind(self, *args, **kwargs).arguments.get("config")
         if not given and _is_ours(self.algo) and not Path(self.config).exists():
             self.config = str(hyperparams_file(self.algo))
+        if given in SHIPPED_CONFIGS and not Path(given).exists():
+            self.config = str(hyperparams_file(Path(given).stem))
         if not given and self.algo == MASKABLE_PPO and not Path(self.config).exists():
             self.config = str(Path(self.config).with_name("ppo.yml"))
         if self.optimize_hyperparameters and (self.custom_hyperparams or {}).get("checkpoint_dir"):

@@ -82,6 +82,11 @@ def _make(
 
 def _make_vec(env_id: str, n_envs: int, **arguments: Any) -> VectorEnv:
     spec = gymnasium.spec(env_id)
+    if arguments.get("vectorization_mode") == "vector_entry_point" and spec.vector_entry_point is None:
+        raise ValueError(
+            f"These settings use an env's own vector env, and {env_id} has none. "
+            "For an Atari game, use an id such as ALE/Pong-v5."
+        )
     is_ales_own = spec.vector_entry_point == atari.VECTOR_ENTRY_POINT
     is_ales_own &= arguments.get("vectorization_mode") in (None, "vector_entry_point")
     render_mode = arguments.pop("render_mode", None) if is_ales_own else None

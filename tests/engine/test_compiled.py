@@ -98,11 +98,15 @@ VARIANTS = {
             {
                 "policy": "CnnPolicy",
                 "env": {"observation_space": spaces.Box(0, 1, shape, bool)},
-                "policy_kwargs": STEADY | {"features_extractor_class": encoder},
+                "policy_kwargs": STEADY
+                | {
+                    "features_extractor_class": encoder,
+                    "features_extractor_kwargs": {"channels_first": encoder is MotionCNN},
+                },
                 "learning_rate": "lin_0.003",
             },
         )
-        for encoder, shape in ((MotionCNN, (2, 18, 22)), (PooledCNN, (5, 5, 2)))
+        for encoder, shape in ((MotionCNN, (2, 17, 22)), (PooledCNN, (5, 5, 2)))
     },
     "batch norm": (ModularDQN, {"policy_kwargs": STEADY | {"features_extractor_class": NormalizingExtractor}}),
     "gSDE SAC": (PrioritizedSAC, {"use_sde": True, "ent_coef": 0.2}),

@@ -275,12 +275,17 @@ def test_the_atari_entry_for_a_cpu_trains_plays_and_records(zoo, tmp_path, monke
     # An untrained agent may never serve, so only the clock is sure to end a game.
     sooner = "--env-kwargs", "max_num_frames_per_episode:400"
     sooner += "-params", "learning_starts:64", "buffer_size:999", "n_envs:4"
-    zoo("train", *run, "-conf", hyperparams_file("atari_cpu"), "-n", 100, "--eval-freq", -1, *sooner)
+    zoo("train", *run, "-conf", "hyperparams/atari_cpu.yml", "-n", 100, "--eval-freq", -1, *sooner)
     assert "Atari Episode Score" in zoo("enjoy", *run, "-f", "logs", "-n", 120, "--no-render")
     monkeypatch.setattr(sys, "argv", ["record_video", *run, "-f", "logs", "-n", "20"])
     runpy.run_module("rl_zoo3.record_video", run_name="__main__")
     (video,) = tmp_path.glob("logs/**/*.mp4")
     assert VideoFileClip(video).size == [160, 210]
+
+
+def test_the_atari_entry_for_a_cpu_names_the_ids_that_it_takes(zoo):
+    with pytest.raises(ValueError, match="BreakoutNoFrameskip-v4 has none.*ALE/Pong-v5"):
+        zoo("train", "--algo", "rainbow", "--env", "BreakoutNoFrameskip-v4", "-conf", "hyperparams/atari_cpu.yml")
 
 
 def test_a_search_keeps_the_optimiser_settings_of_the_entry(zoo, monkeypatch):
