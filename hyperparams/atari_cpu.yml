@@ -10,6 +10,7 @@ atari:
     img_width: 40
     reward_clipping: false  # so that the logs hold real scores
     clip_rewards: true
+    end_at_lost_life: true
   policy_kwargs: >-
     dict(features_extractor_class=__import__('sb3_ext').MotionCNN, optimizer_kwargs=dict(eps=1e-5))
   learning_rate: lin_1.5e-3

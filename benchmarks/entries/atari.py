@@ -21,7 +21,7 @@ OPTIONS = {
 }
 JOBS = [
     *product(["Rainbow"], ["Pong"], [105, 106, 107]),
-    ("Rainbow", "Breakout", 105),
+    ("Rainbow", "Breakout", 106),
     *product(["SB3 DQN", "SB3 PPO"], ["Pong"], [105]),
 ]
 

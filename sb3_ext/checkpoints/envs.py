@@ -12,7 +12,7 @@ from stable_baselines3.common import running_mean_std
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
 from sb3_ext.checkpoints.descriptions import Description, describe, describe_unsure, public_attributes
-from sb3_ext.envs.vector import VectorEnvAdapter
+from sb3_ext.envs.vector import ADAPTER_OPTIONS, VectorEnvAdapter
 
 WATCHING_WRAPPERS = re.compile("Monitor|Record|Render|Checker|OrderEnforcing|CheckNan")
 ACTING_WRAPPERS = gymnasium.RewardWrapper, gymnasium.ObservationWrapper, gymnasium.ActionWrapper
@@ -59,6 +59,9 @@ def core_of(env: VecEnv) -> object:
 def describe_env(env: VecEnv) -> Description:
     *wrappers, inner = layers_of(env)
     description = describe("n_envs", env.num_envs) | _describe_wrappers("vec_env wrappers", wrappers)
+    for option in ADAPTER_OPTIONS:
+        if getattr(inner, option, False):
+            description |= describe(f"vec_env {option}", True)
     first, *others = in_each_env(env, _describe_single) or [describe("env", type(inner))]
     for number, other in enumerate(others, 2):
         differing = (path for path in first | other if first.get(path) != other.get(path))

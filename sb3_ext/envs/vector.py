@@ -14,6 +14,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 from sb3_ext.arrays import map_nested
 from sb3_ext.infos import LAST_OBSERVATION, TRUNCATED, Infos
 
+# The adapter's options that change what the agent learns from.
+ADAPTER_OPTIONS = "clip_rewards", "end_at_lost_life"
+
 
 class VectorEnvAdapter(VecEnv):
     """Takes each autoreset mode, and records episodes as ``Monitor`` does. Our algorithms apply it themselves.
@@ -23,10 +26,18 @@ class VectorEnvAdapter(VecEnv):
 
     :param monitor_file: where to write the episodes too
     :param clip_rewards: give the agent each reward's sign, and still record the raw return
+    :param end_at_lost_life: end the agent's episode whenever ``info["lives"]`` falls; the game goes on, and is
+        recorded whole
     """
 
-    def __init__(self, env: VectorEnv, monitor_file: str | None = None, clip_rewards: bool = False) -> None:
-        self.env, self.clip_rewards = env, clip_rewards
+    def __init__(
+        self,
+        env: VectorEnv,
+        monitor_file: str | None = None,
+        clip_rewards: bool = False,
+        end_at_lost_life: bool = False,
+    ) -> None:
+        self.env, self.clip_rewards, self.end_at_lost_life = env, clip_rewards, end_at_lost_life
         self.mode = _autoreset_mode(env)
         if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs:
             raise ValueError("The vector env must step all of its envs at once. Leave out its batch_size.")
@@ -34,6 +45,7 @@ class VectorEnvAdapter(VecEnv):
         self.metadata |= {"render_fps": env.metadata.get("render_fps", 30)}
         self.idle = self.awaits_reset = self._nobody = np.zeros(env.num_envs, bool)
         self._returns, self._lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, np.int64)
+        self._lives = np.zeros(env.num_envs, np.int64)
         self._started = time.time()
         header: Any = {"t_start": self._started, "env_id": env.spec.id if env.spec else None}
         self._writer = None if monitor_file is None else ResultsWriter(monitor_file, header)
@@ -45,7 +57,7 @@ class VectorEnvAdapter(VecEnv):
         observations, info = self.env.reset(seed=seed, options=self._options[0] or None)
         self._reset_seeds()
         self._reset_options()
-        self._returns[:] = self._lengths[:] = 0
+        self._returns[:] = self._lengths[:] = self._lives[:] = 0
         self.idle = self.awaits_reset = self._nobody
         self._note_reset(info)
         return map_nested(np.array, observations)
@@ -70,11 +82,21 @@ class VectorEnvAdapter(VecEnv):
             following = _with_final(observations, ended, info["final_obs"])
         if episodes and (self.mode is AutoresetMode.DISABLED or self.awaits_reset.all()):
             observations = self._restart(observations, ended)
-        make = partial(_info_of, info, episodes)
+        if self.end_at_lost_life:
+            ended = ended | self._has_lost_a_life(info, ended)
+        make = partial(_info_of, info, ended, episodes)
         logs_more = "is_success" in info or "is_success" in info.get("final_info", ())
         infos = Infos(make, truncated, following, None if logs_more else list(episodes.values()))
         rewards = np.sign(rewards) if self.clip_rewards else rewards
         return observations, rewards.astype(np.float32), ended, infos
+
+    def _has_lost_a_life(self, info: dict[str, Any], ended: np.ndarray) -> np.ndarray:
+        if "lives" not in info:
+            raise ValueError("end_at_lost_life needs info['lives'], which this env does not give.")
+        has_lost = info["lives"] < self._lives
+        # A new game may start with fewer lives than the last one ended with.
+        self._lives = np.where(ended, 0, info["lives"])
+        return has_lost
 
     def _require_declared_mode(self, ended: np.ndarray, info: Any) -> None:
         if not isinstance(info, dict):
@@ -209,9 +231,13 @@ def _unbatched(info: dict[str, Any], env: int) -> dict[str, Any]:
     return single
 
 
-def _info_of(info: dict[str, Any], episodes: dict[int, Any], infos: Infos, env: int) -> dict[str, Any]:
-    if env not in episodes:
+def _info_of(
+    info: dict[str, Any], ended: np.ndarray, episodes: dict[int, Any], infos: Infos, env: int
+) -> dict[str, Any]:
+    if not ended[env]:
         return _unbatched(info, env) | {TRUNCATED: False}
     last = map_nested(lambda batch: np.array(batch[env]), infos.following)
-    ending = {TRUNCATED: bool(infos.truncated[env]), LAST_OBSERVATION: last, "episode": episodes[env]}
-    return _unbatched(info.get("final_info", info), env) | ending
+    ending = {TRUNCATED: bool(infos.truncated[env]), LAST_OBSERVATION: last}
+    if env not in episodes:  # It has only lost a life.
+        return _unbatched(info, env) | ending
+    return _unbatched(info.get("final_info", info), env) | ending | {"episode": episodes[env]}

@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ext.envs import atari
-from sb3_ext.envs.vector import VectorEnvAdapter
+from sb3_ext.envs.vector import ADAPTER_OPTIONS, VectorEnvAdapter
 from sb3_ext.scoped import replaced
 
 SETTING = "vector_env"
@@ -73,9 +73,9 @@ def _make(
     arguments = setting | (env_kwargs or {})
     if wrapper_class is not None:
         arguments = {"vectorization_mode": "sync", "wrappers": [wrapper_class]} | arguments
-    clip_rewards = arguments.pop("clip_rewards", False)
+    for_adapter = {name: arguments.pop(name, False) for name in ADAPTER_OPTIONS}
     monitor_file = None if monitor_dir is None else os.path.join(monitor_dir, "0")
-    env = VectorEnvAdapter(_make_vec(env_id, n_envs, **arguments), monitor_file, clip_rewards)
+    env = VectorEnvAdapter(_make_vec(env_id, n_envs, **arguments), monitor_file, **for_adapter)
     env.seed(seed)
     return env
 

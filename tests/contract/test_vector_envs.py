@@ -13,7 +13,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 from sb3_ext import REINFORCE, DoubleDQN, PPOPenalty, QActorCritic, Rainbow
-from sb3_ext.envs.vector import VectorEnvAdapter
+from sb3_ext.envs.vector import ADAPTER_OPTIONS, VectorEnvAdapter
 from tests.helpers import (
     ALL,
     CountingEnv,
@@ -173,3 +173,44 @@ def test_atari(autoreset_mode):
     assert learns(model, 300) and len(model.ep_info_buffer) > 3
     batch = all_transitions(model)
     assert torch.equal(batch.observations[:, 1:], batch.next_observations[:, :-1]) and not batch.dones.any()
+
+
+class WithLives(CountingEnv):
+    """Pays 2 a step, starts with two lives, gains two at step 1, and loses one at steps 3 and 5."""
+
+    def reset(self, **options):
+        return super().reset(**options)[0], {"lives": 2}
+
+    def step(self, action):
+        observation, _, terminated, truncated, _ = super().step(action)
+        return observation, 2.0, terminated, truncated, {"lives": [2, 4, 4, 3, 3, 2, 4][self.age]}
+
+
+def games(mode, **options):
+    return VectorEnvAdapter(vector([partial(WithLives, None, 6, True)], mode), **options)
+
+
+@each_mode
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_a_lost_life_ends_the_agents_episode_and_the_game_is_recorded_whole(mode, is_watched):
+    env = games(mode, clip_rewards=True, end_at_lost_life=True)
+    model = quick(DoubleDQN, env, n_steps=1)
+    model.learn(24, (lambda scope, _: len(scope["infos"][0]) > 0) if is_watched else None)
+    batch = all_transitions(model)
+    assert batch.next_observations[:, 1].tolist() == [1, 2, 3, 4, 5, 6] * 4
+    assert batch.dones[:, 0].tolist() == [0, 0, 1, 0, 1, 0] * 4
+    assert batch.rewards.unique().tolist() == [1]
+    assert [(info["r"], info["l"]) for info in model.ep_info_buffer] == [(12, 6)] * 4
+    assert evaluate_policy(model, env, 2) == (12, 0)
+
+
+def test_an_env_without_lives_cannot_end_at_them():
+    with pytest.raises(ValueError, match="needs info"):
+        quick(DoubleDQN, VectorEnvAdapter(vector(COUNTERS, "same step"), end_at_lost_life=True)).learn(9)
+
+
+@pytest.mark.parametrize("option", ADAPTER_OPTIONS)
+def test_a_run_does_not_resume_under_another_option_of_the_adapter(option, tmp_path):
+    quick(DoubleDQN, games("same step"), checkpoint_dir=tmp_path).learn(24, stop_at(12))
+    with pytest.raises(ValueError, match=option):
+        quick(DoubleDQN, games("same step", **{option: True}), checkpoint_dir=tmp_path).learn(24)
