@@ -12,15 +12,16 @@ EVALUATION_INTERVAL = 10_000
 # Past the 10,000 steps after which SB3's entries start to learn.
 TIMED_STEPS = 14_000
 OPTIONS = {
-    "SB3 SAC": "--algo sac",
-    "SB3 TD3": "--algo td3",
     "PrioritizedSAC": "--algo prioritized_sac",
+    "SB3 SAC": "--algo sac",
     "PrioritizedTD3": "--algo prioritized_td3",
+    "SB3 TD3": "--algo td3",
     "SoftQLearning": "--algo soft_q",
 }
 SEEDS = 101, 102, 103
 RACERS = [name for name in OPTIONS if name != "SoftQLearning"]
-JOBS = [*product(RACERS, ["HalfCheetah"], SEEDS), *product(["SoftQLearning"], ["Hopper"], SEEDS)]
+CONTESTS = [*product(RACERS, ["HalfCheetah"]), ("SoftQLearning", "Hopper")]
+JOBS = [(*contest, seed) for contest in CONTESTS for seed in SEEDS]
 TIMED_JOBS = list(product(RACERS, ["HalfCheetah"], SEEDS[:1]))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.entries.mujoco import EVALUATION_INTERVAL, TIMED_STEPS
+from benchmarks.entries.mujoco import CONTESTS, EVALUATION_INTERVAL, TIMED_STEPS
 from benchmarks.markdown import table
 from benchmarks.suite.contenders import read
 
@@ -72,8 +72,9 @@ def minatar() -> str:
 
 def mujoco() -> str:
     lines = []
-    for (contender, task), rows in sorted(by_run("mujoco").items(), key=lambda item: (item[0][1], item[0][0][-3:])):
-        finals = [row["scores"][-1] for row in rows]
+    runs = by_run("mujoco")
+    for contender, task in CONTESTS:
+        finals = [row["scores"][-1] for row in runs[contender, task]]
         published = PUBLISHED_SAC[task] if contender in ("PrioritizedSAC", "SoftQLearning") else ""
         ours = f"**{np.mean(finals):,.0f}**", listed(finals, ",.0f")
         lines.append([task, contender, *ours, published])
@@ -100,7 +101,7 @@ def mujoco_race() -> str:
             line.append(f"{steps:,} steps, {times[-1]:,.0f} s")
         return [*line, f"**{times[1] / times[0]:.2f}**"]
 
-    lines = [race(ours, peer) for ours, peer in PEERS.items() if {ours, peer} <= timings.keys()]
+    lines = [race(ours, peer) for ours, peer in PEERS.items()]
     return table(["", "SB3's final return", "SB3 first has it at", "Ours at", "Share of its time"], lines)
 
 
