@@ -119,6 +119,30 @@ class MaskedEnv(RandomEnv):
         return {"x": self.x, **mask} if self.source == "observation" else self.x, mask if self.source == "info" else {}
 
 
+class Corners(gymnasium.Env):
+    """Pays for naming the quarter of the image that holds a spot."""
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, side=12):
+        self.side, self.observation_space = side, spaces.Box(0, 255, (1, side, side), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        row, column = self.np_random.integers(self.side, size=2)
+        self.image = np.zeros(self.observation_space.shape, np.uint8)
+        self.image[0, row, column] = 255
+        self.quarter = 2 * (2 * row // self.side) + 2 * column // self.side
+        return self.image, {}
+
+    def step(self, action):
+        return self.image, float(action == self.quarter), True, False, {}
+
+    def share_named_by(self, model):
+        images, quarters = zip(*[(self.reset()[0], self.quarter) for _ in range(200)], strict=True)
+        return np.mean(model.predict(np.array(images), deterministic=True)[0] == quarters)
+
+
 class NormalizingExtractor(BaseFeaturesExtractor):
     """Behaves differently in train and eval mode."""
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from sb3_ext import ImpalaCNN, MotionCNN, NoisyDQN, PooledCNN
+from sb3_ext import DuelingDQN, ImpalaCNN, MotionCNN, NoisyDQN, PooledCNN
 from sb3_ext.networks.encoders import GridCNN
-from tests.helpers import RandomEnv, quick
+from tests.helpers import Corners, RandomEnv, quick
 
 each_encoder = pytest.mark.parametrize("encoder", [GridCNN, PooledCNN, MotionCNN, ImpalaCNN])
 
@@ -79,3 +79,11 @@ def test_a_layout_that_sb3_has_already_changed_brings_a_warning(encoder):
 def test_other_observations_are_refused(encoder, space):
     with pytest.raises(ValueError, match="three dimensions"):
         encoder(space)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("encoder", [PooledCNN, MotionCNN])
+def test_it_learns_where_a_spot_is(encoder):
+    env, network = Corners(14), {"features_extractor_class": encoder, "net_arch": [32]}
+    model = DuelingDQN("CnnPolicy", env, policy_kwargs=network, seed=1).learn(4000)
+    assert env.share_named_by(model) > 0.9

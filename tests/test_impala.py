@@ -1,5 +1,3 @@
-import gymnasium
-import numpy as np
 import pytest
 import torch
 import yaml
@@ -7,23 +5,7 @@ from gymnasium import spaces
 
 from sb3_ext import ImpalaCNN, ModularDQN
 from sb3_ext.zoo.registry import hyperparams_file
-from tests.helpers import quick
-
-
-class Corners(gymnasium.Env):
-    """Pays for naming the quarter of the image that holds a spot."""
-
-    observation_space, action_space = spaces.Box(0, 255, (1, 12, 12), np.uint8), spaces.Discrete(4)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        row, column = self.np_random.integers(12, size=2)
-        self.image, self.quarter = np.zeros((1, 12, 12), np.uint8), 2 * (row // 6) + column // 6
-        self.image[0, row, column] = 255
-        return self.image, {}
-
-    def step(self, action):
-        return self.image, float(action == self.quarter), True, False, {}
+from tests.helpers import Corners, quick
 
 
 def impala(**options):
@@ -65,6 +47,4 @@ def test_the_options_of_beyond_the_rainbow_learn_from_pixels():
     settings = {name: entry[name] for name in names} | {"policy_kwargs": impala(spectral_norm=True), "batch_size": 32}
     env = Corners()
     model = ModularDQN("CnnPolicy", env, learning_starts=200, exploration_initial_eps=1, seed=1, **settings).learn(3000)
-    trials = [(env.reset()[0], env.quarter) for _ in range(200)]
-    actions, _ = model.predict(np.array([image for image, _ in trials]), deterministic=True)
-    assert np.mean(actions == [quarter for _, quarter in trials]) > 0.9
+    assert env.share_named_by(model) > 0.9

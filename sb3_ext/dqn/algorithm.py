@@ -31,7 +31,7 @@ from sb3_ext.dqn.exploration import Explorer
 from sb3_ext.dqn.heads import Head, QuantileHead, ScalarHead
 from sb3_ext.dqn.networks import Architecture, ModularQNetwork
 from sb3_ext.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_ext.dqn.support import Range, SupportFitter, clipped_masses, examine, with_relabelled
+from sb3_ext.dqn.support import Range, SupportFitter, examine, with_relabelled
 from sb3_ext.dqn.update import DQNUpdate, Draw, TemperatureTuner
 from sb3_ext.engine import Descent, Learner, TargetNetwork
 from sb3_ext.functional import select_actions
@@ -456,11 +456,10 @@ class ModularDQN(OffPolicy, DQN):
         evidence = examine(rewards, self.gamma, self._step_bonus())
         if isinstance(source.buffer, HerReplayBuffer):
             evidence = with_relabelled(evidence, batch.rewards, self.gamma)
-        fitter.review(evidence, batch, self.policy.optimizer, may_shrink=rewards.has_forgotten)
+        clip_share = fitter.review(evidence, batch, self.policy.optimizer, may_shrink=rewards.has_forgotten)
         self.logger.record("train/v_min", fitter.support.low)
         self.logger.record("train/v_max", fitter.support.high)
-        clipped = clipped_masses(self.q_net_target, batch)
-        return {"support_clip_share": clipped.sum(0).mean().item()}
+        return {"support_clip_share": clip_share}
 
     def _step_bonus(self) -> Range:
         if self.ent_coef is None:

@@ -115,8 +115,7 @@ class SupportFitter:
     def __init__(
         self, online: ModularQNetwork, target: ModularQNetwork, v_min: float | None, v_max: float | None
     ) -> None:
-        self.networks = online, target
-        self.target = target
+        self.online, self.target = online, target
         self.given = None if v_min is None or v_max is None else Range(v_min, v_max)
         self._warned = False
         if self.given is not None and isinstance(target.head, CategoricalHead):
@@ -126,29 +125,41 @@ class SupportFitter:
     def support(self) -> Range:
         return _ends(self.target)
 
-    def review(self, evidence: Evidence, batch: Batch, optimizer: torch.optim.Optimizer, may_shrink: bool) -> None:
-        """:param batch: transitions from all over the replay"""
-        if self.given is not None:
+    def review(self, evidence: Evidence, batch: Batch, optimizer: torch.optim.Optimizer, may_shrink: bool) -> float:
+        """Returns the share of the targets that the support leaves out afterwards.
+
+        :param batch: transitions from all over the replay
+        """
+        before, clipped = self.support, clipped_masses(self.target, batch)
+        if self.given is None:
+            self._fit(evidence, clipped, batch, optimizer, may_shrink)
+        else:
             self._warn_if_clipping(evidence.seen)
-            return
+        if self.support != before:
+            clipped = clipped_masses(self.target, batch)
+        return clipped.sum(0).mean().item()
+
+    def _fit(
+        self, evidence: Evidence, clipped: Tensor, batch: Batch, optimizer: torch.optim.Optimizer, may_shrink: bool
+    ) -> None:
         current, fresh = self.support, choose_support(evidence, None)
         if fresh.width <= 0:
             return
         if current == PLACEHOLDER_SUPPORT or (may_shrink and current.width > OUTDATED * fresh.width):
             self._stretch_to(fresh)
             return
-        chosen = choose_support(evidence, self._with_room_for_targets(evidence.possible, batch))
+        chosen = choose_support(evidence, self._with_room_for_targets(evidence.possible, clipped))
         if current.covers(chosen):
             return
-        if not all(map(can_be_widened, self.networks)):
+        if not (can_be_widened(self.online) and can_be_widened(self.target)):
             self._stretch_to(chosen)
             return
-        for network in self.networks:
+        for network in (self.online, self.target):
             widen(network, self._atoms(chosen), batch, optimizer)
 
-    def _with_room_for_targets(self, possible: Range, batch: Batch) -> Range:
+    def _with_room_for_targets(self, possible: Range, clipped: Tensor) -> Range:
         """Bootstrapping reaches values that no stored episode shows."""
-        below, above = (clipped_masses(self.target, batch).amax(1) > TOO_MUCH_CLIPPED).tolist()
+        below, above = (clipped.amax(1) > TOO_MUCH_CLIPPED).tolist()
         current = self.support
         wider = current.padded(0.5)
         low = max(wider.low, possible.low) if below else current.low
@@ -171,7 +182,7 @@ class SupportFitter:
 
     def _stretch_to(self, support: Range) -> None:
         """This changes every value, but keeps the order of the actions."""
-        for network in self.networks:
+        for network in (self.online, self.target):
             network.head.get_buffer("support").copy_(self._atoms(support))
 
 

@@ -19,9 +19,13 @@ def suits_nature_cnn(space: spaces.Space) -> bool:
     return sorted(space.shape or ())[1] >= NATURE_CNN_MIN_SIDE
 
 
-def image_extractor(space: spaces.Space) -> type[BaseFeaturesExtractor]:
+def _require_grid(space: spaces.Space) -> None:
     if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) != 3:
-        raise ValueError(f"CnnPolicy needs observations with three dimensions, not {space}.")
+        raise ValueError(f"A convolutional network needs observations with three dimensions, not {space}.")
+
+
+def image_extractor(space: spaces.Space) -> type[BaseFeaturesExtractor]:
+    _require_grid(space)
     return NatureCNN if suits_nature_cnn(space) else GridCNN
 
 
@@ -34,8 +38,7 @@ def he_initialised(convolution: nn.Conv2d) -> nn.Conv2d:
 
 def has_channels_first(space: spaces.Box, given: bool | None) -> bool:
     """Unless it is ``given``: true of SB3's images, and otherwise two equal sides are the height and width."""
-    if len(space.shape or ()) != 3:
-        raise ValueError(f"A convolutional encoder needs observations with three dimensions, not {space}.")
+    _require_grid(space)
     first, middle, last = space.shape
     if given is False and is_image_space(space) and first < min(middle, last):
         warnings.warn(

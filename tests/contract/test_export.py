@@ -10,7 +10,17 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ext import DistributionalDQN, DuelingDQN, PPOPenalty, PrioritizedSAC, Rainbow, SoftQLearning
+from sb3_ext import (
+    DistributionalDQN,
+    DuelingDQN,
+    ImpalaCNN,
+    MotionCNN,
+    PooledCNN,
+    PPOPenalty,
+    PrioritizedSAC,
+    Rainbow,
+    SoftQLearning,
+)
 from sb3_ext.cli import export
 from tests.helpers import ALL, CONTINUOUS, DISTINCT, MaskedEnv, box, each, quick, vec_env
 
@@ -65,6 +75,15 @@ def test_raw_observations_after_loading(algorithm, space, tmp_path):
     trained(algorithm, observation_space=space).save(tmp_path / "model")
     model = algorithm.load(tmp_path / "model")
     assert_agrees(model, model.export(tmp_path / "policy"), space)
+
+
+@slow
+@pytest.mark.parametrize("encoder", [ImpalaCNN, MotionCNN, PooledCNN])
+def test_our_encoders(encoder, tmp_path):
+    frames = spaces.Box(0, 255, (15, 18, 2), np.uint8)
+    settings = {"policy_kwargs": {"features_extractor_class": encoder}}
+    model = quick(PPOPenalty, vec_env(PPOPenalty, observation_space=frames, action_space=ODD_BOX), **settings).learn(8)
+    assert_agrees(model, model.export(tmp_path / "policy.onnx"), frames)
 
 
 @each([Rainbow, pytest.param(PPOPenalty, marks=slow)])

@@ -70,7 +70,7 @@ def test_a_preset_gives_way_to_what_is_asked_for():
         ({"n_steps": 3, "ent_coef": 1, "replay_buffer_class": NStepReplayBuffer}, "needs the states inside"),
         ({"replay_buffer_kwargs": {"n_steps": 3}}, "contradicts n_steps"),
         ({"prioritized": True, "replay_buffer_kwargs": {"alpha": 0.1}}, "contradicts priority_alpha"),
-        ({"policy": "CnnPolicy"}, "CnnPolicy needs observations with three dimensions"),
+        ({"policy": "CnnPolicy"}, "convolutional network needs observations with three dimensions"),
     ],
 )
 def test_undefined_combinations_are_refused_by_name(options, message):
