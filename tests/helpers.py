@@ -80,6 +80,27 @@ class CountingEnv(gymnasium.Env):
         return observation, 1.0, over and not self.truncates, over and self.truncates, {}
 
 
+class WithLives(CountingEnv):
+    """Pays 2 a step, and loses a life at steps 1 and 4. It ends with more than it starts with."""
+
+    # At each step; None is left out of the info.
+    LIVES = 3, 2, 5, None, 4, None, 6
+
+    def __init__(self, action_space=None, length=6, truncates=False, first=0, starts_silently=False):
+        super().__init__(action_space, length, truncates, first)
+        self.starts_silently = starts_silently
+
+    def reset(self, **options):
+        return super().reset(**options)[0], self._info(None if self.starts_silently else self.LIVES[0])
+
+    def step(self, action):
+        observation, _, terminated, truncated, _ = super().step(action)
+        return observation, 2.0, terminated, truncated, self._info(self.LIVES[self.age])
+
+    def _info(self, lives):
+        return {"action_mask": np.ones(2, bool)} | ({} if lives is None else {"lives": lives})
+
+
 class MaskedEnv(RandomEnv):
     """The signs of the observation say which choices are legal, and it insists on those.
 

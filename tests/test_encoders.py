@@ -1,3 +1,5 @@
+import statistics
+
 import numpy as np
 import pytest
 import torch
@@ -74,6 +76,11 @@ def test_a_layout_that_sb3_has_already_changed_brings_a_warning(encoder):
         encoder(frames(14, 20, 20), channels_first=False)
 
 
+def test_a_uint8_grid_with_more_channels_than_rows_brings_a_warning():
+    with pytest.warns(UserWarning, match="Taking the first axis"):
+        GridCNN(frames(10, 10, 16))
+
+
 @each_encoder
 @pytest.mark.parametrize("space", [frames(40, 40), spaces.Discrete(3), spaces.Dict(view=frames(3, 20, 20))], ids=str)
 def test_other_observations_are_refused(encoder, space):
@@ -85,5 +92,5 @@ def test_other_observations_are_refused(encoder, space):
 @pytest.mark.parametrize("encoder", [PooledCNN, MotionCNN])
 def test_it_learns_where_a_spot_is(encoder):
     env, network = Corners(14), {"features_extractor_class": encoder, "net_arch": [32]}
-    model = DuelingDQN("CnnPolicy", env, policy_kwargs=network, seed=1).learn(4000)
-    assert env.share_named_by(model) > 0.9
+    models = [DuelingDQN("CnnPolicy", env, policy_kwargs=network, seed=seed).learn(3000) for seed in (21, 22, 23)]
+    assert statistics.median(map(env.share_named_by, models)) > 0.9

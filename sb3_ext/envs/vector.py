@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStac
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from sb3_ext.arrays import map_nested
+from sb3_ext.envs.lives import Lives
 from sb3_ext.infos import LAST_OBSERVATION, TRUNCATED, Infos
 
 # The adapter's options that change what the agent learns from.
@@ -30,6 +31,8 @@ class VectorEnvAdapter(VecEnv):
         recorded whole
     """
 
+    reset_infos: Any
+
     def __init__(
         self,
         env: VectorEnv,
@@ -45,7 +48,7 @@ class VectorEnvAdapter(VecEnv):
         self.metadata |= {"render_fps": env.metadata.get("render_fps", 30)}
         self.idle = self.awaits_reset = self._nobody = np.zeros(env.num_envs, bool)
         self._returns, self._lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, np.int64)
-        self._lives = np.zeros(env.num_envs, np.int64)
+        self._lives = Lives(env.num_envs)
         self._started = time.time()
         header: Any = {"t_start": self._started, "env_id": env.spec.id if env.spec else None}
         self._writer = None if monitor_file is None else ResultsWriter(monitor_file, header)
@@ -57,9 +60,11 @@ class VectorEnvAdapter(VecEnv):
         observations, info = self.env.reset(seed=seed, options=self._options[0] or None)
         self._reset_seeds()
         self._reset_options()
-        self._returns[:] = self._lengths[:] = self._lives[:] = 0
+        self._returns[:] = self._lengths[:] = 0
         self.idle = self.awaits_reset = self._nobody
         self._note_reset(info)
+        if self.end_at_lost_life:
+            self._lives.start(~self._nobody, info)
         return map_nested(np.array, observations)
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -75,6 +80,7 @@ class VectorEnvAdapter(VecEnv):
         self._require_declared_mode(ended, info)
         rewards = np.where(self.idle, 0, rewards)
         episodes = self._record(rewards, ended)
+        dones = ended | self._has_lost_a_life(info, ended) if self.end_at_lost_life else ended
         self._note_reset(info)
         if self.mode is AutoresetMode.NEXT_STEP:
             self.awaits_reset = ended
@@ -82,21 +88,16 @@ class VectorEnvAdapter(VecEnv):
             following = _with_final(observations, ended, info["final_obs"])
         if episodes and (self.mode is AutoresetMode.DISABLED or self.awaits_reset.all()):
             observations = self._restart(observations, ended)
-        if self.end_at_lost_life:
-            ended = ended | self._has_lost_a_life(info, ended)
-        make = partial(_info_of, info, ended, episodes)
+        make = partial(_info_of, info, dones, episodes)
         logs_more = "is_success" in info or "is_success" in info.get("final_info", ())
         infos = Infos(make, truncated, following, None if logs_more else list(episodes.values()))
         rewards = np.sign(rewards) if self.clip_rewards else rewards
-        return observations, rewards.astype(np.float32), ended, infos
+        return observations, rewards.astype(np.float32), dones, infos
 
     def _has_lost_a_life(self, info: dict[str, Any], ended: np.ndarray) -> np.ndarray:
-        if "lives" not in info:
-            raise ValueError("end_at_lost_life needs info['lives'], which this env does not give.")
-        has_lost = info["lives"] < self._lives
-        # A new game may start with fewer lives than the last one ended with.
-        self._lives = np.where(ended, 0, info["lives"])
-        return has_lost
+        are_new_games = ended if self.mode is AutoresetMode.SAME_STEP else self.idle
+        self._lives.start(are_new_games, info)
+        return self._lives.step(info)
 
     def _require_declared_mode(self, ended: np.ndarray, info: Any) -> None:
         if not isinstance(info, dict):
@@ -117,11 +118,14 @@ class VectorEnvAdapter(VecEnv):
             self.awaits_reset = self._nobody
         else:
             first, info = self.env.reset(options={"reset_mask": ended.copy()})
-        self._note_reset(info)
+        going_on = self.reset_infos  # After a lost life, these start an episode too.
+        self.reset_infos = Infos(lambda _, env: _unbatched(info, env) if ended[env] else going_on[env], self._nobody)
+        if self.end_at_lost_life:
+            self._lives.start(ended, info)
         return map_nested(partial(_where, ended), first, observations)
 
     def _note_reset(self, info: dict[str, Any]) -> None:
-        self.reset_infos: Any = Infos(lambda _, env: _unbatched(info, env), self._nobody)
+        self.reset_infos = Infos(lambda _, env: _unbatched(info, env), self._nobody)
 
     def _record(self, rewards: np.ndarray, ended: np.ndarray) -> dict[int, dict[str, float]]:
         self._returns += rewards
@@ -232,9 +236,9 @@ def _unbatched(info: dict[str, Any], env: int) -> dict[str, Any]:
 
 
 def _info_of(
-    info: dict[str, Any], ended: np.ndarray, episodes: dict[int, Any], infos: Infos, env: int
+    info: dict[str, Any], dones: np.ndarray, episodes: dict[int, Any], infos: Infos, env: int
 ) -> dict[str, Any]:
-    if not ended[env]:
+    if not dones[env]:
         return _unbatched(info, env) | {TRUNCATED: False}
     last = map_nested(lambda batch: np.array(batch[env]), infos.following)
     ending = {TRUNCATED: bool(infos.truncated[env]), LAST_OBSERVATION: last}

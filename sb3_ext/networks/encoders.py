@@ -42,22 +42,25 @@ def has_channels_first(space: spaces.Box, given: bool | None) -> bool:
     first, middle, last = space.shape
     if given is False and is_image_space(space) and first < min(middle, last):
         warnings.warn(
-            f"channels_first=False takes {last} as the channels of {space.shape}. SB3 has already moved the channels "
-            "of a uint8 image to the front, so leave the setting out.",
+            f"channels_first=False takes {last} as the channels of {space.shape}. If the env's own shape is another, "
+            "SB3 has already moved the channels to the front, so leave the setting out.",
             stacklevel=3,
         )
     if given is not None:
         return given
-    if is_image_space(space):
-        return True
-    if middle in (first, last):
-        return middle != first
-    warnings.warn(
-        f"Taking the {'first' if first < last else 'last'} axis of {space.shape} as channels. "
-        'Say which with policy_kwargs={"features_extractor_kwargs": {"channels_first": ...}}.',
-        stacklevel=3,
-    )
-    return first < last
+    if is_image_space(space):  # SB3 takes the shortest axis for the channels, and has moved it to the front.
+        is_first, is_a_guess = True, first == middle < last
+    elif middle in (first, last):
+        is_first, is_a_guess = middle != first, False
+    else:
+        is_first, is_a_guess = first < last, True
+    if is_a_guess:
+        warnings.warn(
+            f"Taking the {'first' if is_first else 'last'} axis of {space.shape} as channels. "
+            'Say which with policy_kwargs={"features_extractor_kwargs": {"channels_first": ...}}.',
+            stacklevel=3,
+        )
+    return is_first
 
 
 def grid_shape(space: spaces.Box, channels_first: bool) -> tuple[int, int, int]:

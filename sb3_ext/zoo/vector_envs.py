@@ -42,7 +42,10 @@ def support_vector_envs(manager: Any, is_ours: Any) -> None:
     @functools.wraps(create_test_env)
     def create_vector_test_env(*arguments: Any, **options: Any) -> VecEnv:
         given = inspect.signature(create_test_env).bind(*arguments, **options).arguments
-        with _vectorised(rl_zoo3.utils, given["env_id"], (given.get("hyperparams") or {}).get(SETTING)):
+        setting = (given.get("hyperparams") or {}).get(SETTING)
+        if isinstance(setting, dict):  # Outside Atari, `enjoy` scores an episode by the rewards and ends that it sees.
+            setting = setting | dict.fromkeys(ADAPTER_OPTIONS, False)
+        with _vectorised(rl_zoo3.utils, given["env_id"], setting):
             return create_test_env(*arguments, **options)
 
     manager._preprocess_hyperparams, manager.create_envs = take_setting, create_vector_envs

@@ -19,6 +19,7 @@ from tests.helpers import (
     CountingEnv,
     MaskedEnv,
     RandomEnv,
+    WithLives,
     action_space_for,
     all_transitions,
     box,
@@ -175,17 +176,6 @@ def test_atari(autoreset_mode):
     assert torch.equal(batch.observations[:, 1:], batch.next_observations[:, :-1]) and not batch.dones.any()
 
 
-class WithLives(CountingEnv):
-    """Pays 2 a step, starts with two lives, gains two at step 1, and loses one at steps 3 and 5."""
-
-    def reset(self, **options):
-        return super().reset(**options)[0], {"lives": 2}
-
-    def step(self, action):
-        observation, _, terminated, truncated, _ = super().step(action)
-        return observation, 2.0, terminated, truncated, {"lives": [2, 4, 4, 3, 3, 2, 4][self.age]}
-
-
 def games(mode, **options):
     return VectorEnvAdapter(vector([partial(WithLives, None, 6, True)], mode), **options)
 
@@ -198,10 +188,24 @@ def test_a_lost_life_ends_the_agents_episode_and_the_game_is_recorded_whole(mode
     model.learn(24, (lambda scope, _: len(scope["infos"][0]) > 0) if is_watched else None)
     batch = all_transitions(model)
     assert batch.next_observations[:, 1].tolist() == [1, 2, 3, 4, 5, 6] * 4
-    assert batch.dones[:, 0].tolist() == [0, 0, 1, 0, 1, 0] * 4
+    assert batch.dones[:, 0].tolist() == [1, 0, 0, 1, 0, 0] * 4
     assert batch.rewards.unique().tolist() == [1]
     assert [(info["r"], info["l"]) for info in model.ep_info_buffer] == [(12, 6)] * 4
     assert evaluate_policy(model, env, 2) == (12, 0)
+
+
+@each_mode
+@pytest.mark.parametrize("starts_silently", [False, True])
+def test_each_game_has_lives_and_masks_of_its_own(mode, starts_silently):
+    makers = [partial(WithLives, None, length, cut, 1000 * length, starts_silently) for length, cut in ENDINGS.items()]
+    env = VectorEnvAdapter(vector(makers, mode), end_at_lost_life=True)
+    batch = all_transitions(quick(DoubleDQN, env, n_steps=1, use_masking=True).learn(150))
+    episodes, ages = batch.next_observations.T.int().tolist()
+    lengths = [episode // 1000 for episode in episodes]
+    lost = [] if starts_silently else [1]
+    terminal_ages = {3: [*lost, 3], 4: lost, 6: [*lost, 4, 6]}
+    expected = [age in terminal_ages[length] for length, age in zip(lengths, ages, strict=True)]
+    assert batch.dones[:, 0].tolist() == expected
 
 
 def test_an_env_without_lives_cannot_end_at_them():

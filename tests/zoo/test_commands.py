@@ -239,6 +239,13 @@ def test_vector_envs(name, setting, zoo, tmp_path):
     assert "Mean reward" in zoo("enjoy", "--algo", name, "--env", "CartPole-v1", "-f", "logs", "-n", 600, "--no-render")
 
 
+def test_enjoy_scores_whole_games_by_raw_rewards(zoo):
+    env = "--env", "Lives-v0", "--gym-packages", "tests.compare.envs"
+    setting = "vector_env:dict(clip_rewards=True, end_at_lost_life=True)"
+    zoo("train", *short("double_dqn", setting), *env, "--eval-freq", -1)
+    assert "Mean reward: 12.00" in zoo("enjoy", "--algo", "double_dqn", *env, "-f", "logs", "-n", 30, "--no-render")
+
+
 @pytest.mark.parametrize("env", ["ALE/Pong-v5", "PongNoFrameskip-v4"])
 def test_an_atari_step_is_four_frames(env, tmp_path):
     sb3_ext.register()
