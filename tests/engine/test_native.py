@@ -205,3 +205,15 @@ def test_the_pace_follows_how_busy_the_cores_are():
         for _ in range(5000):
             pace.run(partial(work, costs))
         assert used[-1000:].count(best) > 950
+
+
+@pytest.mark.parametrize("start", [0, 2, 5])
+@pytest.mark.parametrize("is_input", [False, True])
+def test_an_empty_slice_does_not_hide_its_tensor(start, is_input):
+    def join(x):
+        whole = x if is_input else x.exp()
+        nothing = whole[:, start:start]
+        tail = whole[1:] + 1
+        return [tail, torch.cat([2 * nothing, whole], 1), nothing.sum(1)]
+
+    assert_agrees(join, lambda: [torch.randn(4, 5)], calls_torch=True)

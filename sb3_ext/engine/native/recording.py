@@ -97,6 +97,8 @@ class _Recorder(OperationMode):
             self._add_block(tensor)
 
     def view(self, tensor: Tensor) -> View:
+        if not tensor.numel():
+            return View(self._add_block(tensor), 0, tuple(tensor.shape), tensor.stride(), tensor.dtype)
         start = int(tensor.storage_offset())
         # Weights may lie side by side in one storage.
         starts = {
@@ -231,10 +233,12 @@ class _Recorder(OperationMode):
             self.steps.insert(0, self.steps.pop())  # Earlier steps may have read it.
 
     def _add_if_new(self, tensor: Tensor) -> int | None:
-        return None if _address(tensor) in self._by_address and tensor.numel() else self._add_block(tensor)
+        is_new = tensor.numel() and _address(tensor) not in self._by_address
+        return self._add_block(tensor) if is_new else None
 
     def _add_block(self, tensor: Tensor) -> int:
-        self._by_address.setdefault(_address(tensor), []).append(len(self.blocks))
+        if tensor.numel():  # An empty slice would hide the tensor whose address it shares.
+            self._by_address.setdefault(_address(tensor), []).append(len(self.blocks))
         self.blocks.append(tensor.detach())
         return len(self.blocks) - 1
 
