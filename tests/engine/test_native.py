@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from sb3_ext.engine.native import Program, machine, record
 from sb3_ext.engine.native.pace import Pace
+from sb3_ext.engine.native.recording import CompileError
 from sb3_ext.engine.native.steps import Call, Product
 
 LENGTHS = st.sampled_from([1, 2, 3, 7, 16, 17, 40, 64, 131])
@@ -217,3 +218,18 @@ def test_an_empty_slice_does_not_hide_its_tensor(start, is_input):
         return [tail, torch.cat([2 * nothing, whole], 1), nothing.sum(1)]
 
     assert_agrees(join, lambda: [torch.randn(4, 5)], calls_torch=True)
+
+
+def test_tensors_made_from_python_numbers():
+    def with_numbers(x):
+        scaled = x * torch.tensor([1.0, 2.0, 3.0])
+        scaled[0] = 7
+        return [scaled, torch.tensor([1.0, 2.0, 3.0]).add_(x[1])]
+
+    assert_agrees(with_numbers, lambda: [torch.randn(4, 3)])
+
+
+def test_a_view_of_an_unknown_tensor_is_refused():
+    known, unknown = torch.randn(3), torch.randn(2, 3)
+    with pytest.raises(CompileError, match="neither a parameter nor"):
+        record(lambda: [known * unknown[0]], [known])

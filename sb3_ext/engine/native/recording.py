@@ -13,7 +13,7 @@ from sb3_ext.engine.native.decompositions import DECOMPOSITIONS
 from sb3_ext.engine.native.steps import Call, Elementwise, Product, Step, Transposition, View
 from sb3_ext.engine.torch_private import OperationMode, changed_arguments, operation_name
 
-CONSTANTS = {"arange", "scalar_tensor", "zeros", "ones", "full", "eye"}
+CONSTANTS = {"arange", "scalar_tensor", "zeros", "ones", "full", "eye", "lift_fresh"}
 CONSTANTS |= {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 COPIES = {"clone", "_to_copy", "copy", "fill"}
@@ -125,18 +125,18 @@ class _Recorder(OperationMode):
             if result is not None:
                 return result
         result = function(*args, **kwargs)
+        is_constant = name in CONSTANTS and not changed
+        if not is_constant:
+            self._as_views([args, *kwargs.values()])  # Refuses an unknown tensor, before a view of it becomes a block.
         new = [self._add_if_new(tensor) for tensor in tensors_in(result)]
-        if name in CONSTANTS and not changed:
+        if is_constant:
             self.constants.update(block for block in new if block is not None)
-        elif name not in UNFILLED and (changed or any(block is not None for block in new)):
-            if not self._add_own_steps(name, args, kwargs, result):
-                has_effects = (
-                    bool(changed) or "batch_norm" in name or torch.Tag.nondeterministic_seeded in function.tags
-                )
-                keywords = {key: self._as_views(value) for key, value in kwargs.items()}
-                self.steps.append(Call(function, self._as_views(args), keywords, tuple(new), has_effects))
-        else:
-            self._as_views(args)  # Refuses a view of a tensor that it does not know.
+            return result
+        writes = name not in UNFILLED and (changed or any(block is not None for block in new))
+        if writes and not self._add_own_steps(name, args, kwargs, result):
+            has_effects = bool(changed) or "batch_norm" in name or torch.Tag.nondeterministic_seeded in function.tags
+            keywords = {key: self._as_views(value) for key, value in kwargs.items()}
+            self.steps.append(Call(function, self._as_views(args), keywords, tuple(new), has_effects))
         return result
 
     def _decompose(self, name: str, function: Any, args: Any, kwargs: Any, changed: list[Tensor]) -> Any:
