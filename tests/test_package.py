@@ -95,7 +95,8 @@ def test_the_stock_command_trains_from_an_install_outside_the_checkout(source, t
     assert (site_packages / "sb3_ext" / "py.typed").exists()
     names = "--algo", "dueling_dqn", "--env", "CartPole-v1"
     assert str(site_packages) in run(python, SCRIPTS / "rl_zoo3", "train", *names, "-n", "1500", cwd=tmp_path)
-    assert "Mean reward" in run(python, SCRIPTS / "rl_zoo3", "enjoy", *names, "-f", "logs", cwd=tmp_path)
+    briefly = "-n", "10", "--env-kwargs", "max_episode_steps:5"  # It renders in real time.
+    assert "Mean reward" in run(python, SCRIPTS / "rl_zoo3", "enjoy", *names, "-f", "logs", *briefly, cwd=tmp_path)
 
 
 TRAINING = "import sb3_ext; print(sb3_ext.Rainbow('MlpPolicy', 'CartPole-v1', learning_starts=9).learn(30)._n_updates)"

@@ -38,8 +38,12 @@ def _inner_code(code, name):
     return next(constant for constant in code.co_consts if inspect.iscode(constant) and constant.co_name == name)
 
 
-def is_caught(subject):
-    """Whether some check reports a wrong number. A crash does not count: it may be the mutation's own typo."""
+def is_caught(subject, topic=""):
+    """Whether some check reports a wrong number. A crash does not count: it may be the mutation's own typo.
+
+    :param topic: part of the formulas or the description of the check that must catch it
+    """
+    checks = [check for check in select([subject]) if topic in f"{check.formulas} {check.checked}"]
     with isolated():
-        results = (check.run() for check in select([subject]))
+        results = (check.run() for check in checks)
         return any(result.verdict is Verdict.FAIL and not result.traceback for result in results)
