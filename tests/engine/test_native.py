@@ -14,6 +14,7 @@ from sb3_ext.engine.native import Program, machine, record
 from sb3_ext.engine.native.pace import Pace
 from sb3_ext.engine.native.recording import CompileError
 from sb3_ext.engine.native.steps import Call, Product
+from sb3_ext.engine.native.writer import TYPES
 
 LENGTHS = st.sampled_from([1, 2, 3, 7, 16, 17, 40, 64, 131])
 SPECIAL = [88.5, 0.0, -0.0, 1e-20, -1e-4, 0.3, -5.0, 30.0, -100.0, 100.0, math.inf, -math.inf, math.nan]
@@ -233,3 +234,14 @@ def test_a_view_of_an_unknown_tensor_is_refused():
     known, unknown = torch.randn(3), torch.randn(2, 3)
     with pytest.raises(CompileError, match="neither a parameter nor"):
         record(lambda: [known * unknown[0]], [known])
+
+
+@pytest.mark.parametrize("source", TYPES, ids=str)
+def test_conversions(source):
+    def convert(x):
+        return [x.to(dtype).to(torch.float64) for dtype in TYPES]
+
+    def levels():
+        return [(torch.randperm(256) + torch.rand(256) / 2).to(source)]
+
+    assert_agrees(convert, levels)

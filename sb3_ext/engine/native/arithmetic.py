@@ -70,6 +70,8 @@ def cast(writer: Writer, value: Value | float, dtype: torch.dtype) -> Value:
         return value
     if dtype is torch.bool:
         return apply(writer, "ne", source, value, 0)
+    if source.is_floating_point and dtype is torch.uint8:  # As torch does it. A signed byte would end at 127.
+        return cast(writer, cast(writer, value, torch.int64), dtype)
     widens, sign = source is torch.bool or source.itemsize < dtype.itemsize, "s" if source.is_signed else "u"
     if source.is_floating_point and not dtype.is_floating_point:
         # Without the freeze, LLVM may assume that no NaN comes this way.

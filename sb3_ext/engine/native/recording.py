@@ -106,7 +106,10 @@ class _Recorder(OperationMode):
         }
         first = max((each for each in starts if each <= start), default=None)
         if first is None or self.blocks[starts[first]].dtype != tensor.dtype:
-            raise CompileError("a network uses a tensor that is neither a parameter nor a registered buffer")
+            raise CompileError(
+                f"a network uses a tensor of shape {tuple(tensor.shape)} that is neither a parameter nor a registered "
+                "buffer (keep a constant with register_buffer)"
+            )
         return View(starts[first], start - first, tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
