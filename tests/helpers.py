@@ -98,7 +98,8 @@ class WithLives(CountingEnv):
         return observation, 2.0, terminated, truncated, self._info(self.LIVES[self.age])
 
     def _info(self, lives):
-        return {"action_mask": np.ones(2, bool)} | ({} if lives is None else {"lives": lives})
+        mask = np.array([True, (self.age + self.length) % 2 == 0])
+        return {"action_mask": mask} | ({} if lives is None else {"lives": lives})
 
 
 class MaskedEnv(RandomEnv):

@@ -98,9 +98,7 @@ NEEDS_MORE = re.compile(r"--scheduler|trial:|--exp-id")
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["zoo", "saving", "speed", "compare"])
-def test_commands(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
+def test_commands(name, tmp_path):
     (tmp_path / "shop.py").write_text(re.search(r"# shop.py.*?(?=```)", TUTORIAL.read_text(), re.DOTALL)[0])
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / f"{name}.md").read_text(), re.DOTALL)
     lines = "".join(blocks).replace("\\\n", " ").splitlines()
@@ -109,11 +107,7 @@ def test_commands(name, tmp_path, monkeypatch):
     for line in commands:
         words = shlex.split(line, comments=True)[1:]
         words += [] if "--report" in words else SHORTER[words[0]].split()
-        monkeypatch.setattr(sys, "argv", ["sb3-ext", *words])
-        try:
-            cli.main()
-        except SystemExit as ending:
-            assert not ending.code, line
+        subprocess.run([sys.executable, "-m", "sb3_ext", *words], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -28,7 +28,7 @@ class VectorEnvAdapter(VecEnv):
     :param monitor_file: where to write the episodes too
     :param clip_rewards: give the agent each reward's sign, and still record the raw return
     :param end_at_lost_life: end the agent's episode whenever ``info["lives"]`` falls; the game goes on, and is
-        recorded whole
+        recorded whole. A step that the env truncates stays a truncation.
     """
 
     reset_infos: Any

@@ -199,13 +199,16 @@ def test_a_lost_life_ends_the_agents_episode_and_the_game_is_recorded_whole(mode
 def test_each_game_has_lives_and_masks_of_its_own(mode, starts_silently):
     makers = [partial(WithLives, None, length, cut, 1000 * length, starts_silently) for length, cut in ENDINGS.items()]
     env = VectorEnvAdapter(vector(makers, mode), end_at_lost_life=True)
-    batch = all_transitions(quick(DoubleDQN, env, n_steps=1, use_masking=True).learn(150))
+    model = quick(DoubleDQN, env, n_steps=1, use_masking=True).learn(150)
+    batch = all_transitions(model)
     episodes, ages = batch.next_observations.T.int().tolist()
     lengths = [episode // 1000 for episode in episodes]
     lost = [] if starts_silently else [1]
     terminal_ages = {3: [*lost, 3], 4: lost, 6: [*lost, 4, 6]}
     expected = [age in terminal_ages[length] for length, age in zip(lengths, ages, strict=True)]
     assert batch.dones[:, 0].tolist() == expected
+    masks, *_ = model.replay_buffer.masks_of(np.arange(len(ages)))
+    assert masks[:, 1].tolist() == [(age + length) % 2 == 1 for length, age in zip(lengths, ages, strict=True)]
 
 
 def test_an_env_without_lives_cannot_end_at_them():

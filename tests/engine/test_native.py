@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -223,11 +224,27 @@ def test_an_empty_slice_does_not_hide_its_tensor(start, is_input):
 
 def test_tensors_made_from_python_numbers():
     def with_numbers(x):
-        scaled = x * torch.tensor([1.0, 2.0, 3.0])
+        scaled = x * torch.tensor(2.0)
         scaled[0] = 7
-        return [scaled, torch.tensor([1.0, 2.0, 3.0]).add_(x[1])]
+        return [scaled, torch.tensor(1.0).add_(x[1, 1])]
 
     assert_agrees(with_numbers, lambda: [torch.randn(4, 3)])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: torch.tensor([x.std(), x.max()]),
+        lambda x: x.new_tensor([x[0], 1.0]),
+        lambda x: torch.Tensor([x[0], x[1]]),
+        lambda x: torch.from_numpy(np.ones(2, np.float32)),
+        lambda x: torch.from_numpy(np.ones((), np.float32)),
+    ],
+)
+def test_a_tensor_whose_source_may_change_is_refused(make):
+    x = torch.randn(2)
+    with pytest.raises(CompileError):
+        record(lambda: [x * make(x)], [x])
 
 
 def test_a_view_of_an_unknown_tensor_is_refused():
@@ -242,6 +259,6 @@ def test_conversions(source):
         return [x.to(dtype).to(torch.float64) for dtype in TYPES]
 
     def levels():
-        return [(torch.randperm(256) + torch.rand(256) / 2).to(source)]
+        return [(torch.randperm(768) - 256 + torch.rand(768) / 2).to(source)]
 
     assert_agrees(convert, levels)

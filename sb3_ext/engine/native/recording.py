@@ -118,6 +118,8 @@ class _Recorder(OperationMode):
             if (result := function.decompose(*args, **kwargs)) is not NotImplemented:
                 return result
         _refuse_reading_values(function, name, args)
+        if name == "lift_fresh":
+            _refuse_more_than_a_number(args[0])
         if torch.Tag.inplace_view in function.tags:
             return function(*args, **kwargs)
         changed = tensors_in(changed_arguments(function, args, kwargs))
@@ -255,3 +257,10 @@ def _refuse_reading_values(function: Any, name: str, args: Any) -> None:
     has_fixed_shape = name == "index" and all(index.dtype is not torch.bool for index in tensors_in(args[1]))
     if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*function.tags} and not has_fixed_shape:
         raise CompileError(f"a network's shapes or branches depend on a tensor's values ({name})")
+
+
+def _refuse_more_than_a_number(made: Tensor) -> None:
+    """A list may hold the values of other tensors and an array may change, and no operation would show it."""
+    shares_an_array = not made.untyped_storage().resizable()
+    if made.dim() or shares_an_array:
+        raise CompileError("a network makes a tensor from a list or an array (keep a constant with register_buffer)")
