@@ -17,6 +17,7 @@ from stable_baselines3.common.monitor import Monitor, load_results
 from sb3_ext import DoubleDQN, PPOPenalty
 from tests.helpers import Calling, CountingEnv, quick
 
+pytestmark = pytest.mark.slow
 STATEMENTS = st.one_of(
     st.tuples(st.just("learn"), st.sampled_from([8, 16, 24]), st.booleans()),
     st.tuples(st.sampled_from(["save", "halve gamma"])),

@@ -34,6 +34,7 @@ def test_a_flat_q_gives_uniform_actions_on_any_bounds():
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 6, 17])
+@pytest.mark.slow
 def test_the_value_of_a_quadratic_q_holds_up_with_a_trained_sampler(dimensions):
     # exp(Q / α) is a Gaussian of σ = 0.2 around 0.1. A uniform proposal alone is off by about 24 α at 17 dimensions.
     model = sampler_fitted_to(

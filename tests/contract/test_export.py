@@ -22,7 +22,7 @@ from sb3_ext import (
     SoftQLearning,
 )
 from sb3_ext.cli import export
-from tests.helpers import ALL, CONTINUOUS, DISTINCT, MaskedEnv, box, each, quick, vec_env
+from tests.helpers import ALL, CONTINUOUS, MaskedEnv, box, each, quick, vec_env
 
 ODD_BOX = spaces.Box(np.float32([10, -3]), np.float32([500, -1]))
 ODD_UNITS = spaces.Box(100, 9000, (3,))
@@ -57,7 +57,7 @@ def assert_agrees(model, path, space, **options):
         np.testing.assert_allclose(actions / width, expected / width, atol=tolerance)
 
 
-@each([pytest.param(algorithm, marks=[] if algorithm in DISTINCT else slow) for algorithm in ALL])
+@each([pytest.param(algorithm, marks=[] if algorithm in (Rainbow, PPOPenalty) else slow) for algorithm in ALL])
 def test_every_algorithm(algorithm, tmp_path):
     actions = ODD_BOX if algorithm in (*CONTINUOUS, PPOPenalty) else spaces.Discrete(4, start=-1)
     model = trained(algorithm, observation_space=ODD_UNITS, action_space=actions)

@@ -43,6 +43,7 @@ each_head = pytest.mark.parametrize("distribution", ["categorical", "quantile", 
 
 
 @each_head
+@pytest.mark.slow
 def test_the_distributions_are_the_exact_ones(distribution):
     model = trained(distribution)
     values, probabilities = model.return_distribution(START)

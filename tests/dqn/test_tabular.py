@@ -72,6 +72,7 @@ def test_each_preset_learns_the_optimal_values(algorithm):
 
 
 @pytest.mark.parametrize("head", ["quantile", "implicit"])
+@pytest.mark.slow
 def test_quantile_heads_learn_the_optimal_values(head):
     np.testing.assert_allclose(
         learned(trained(ModularDQN, distribution=head, n_quantiles=8, **RANDOM)), OPTIMAL, atol=0.02
@@ -93,11 +94,13 @@ def test_rainbow_with_three_steps_learns_the_values_of_its_optimal_policy():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_soft_dqn_reaches_the_fixed_point_of_soft_q_iteration(options):
     model = trained(SoftDQN, ent_coef=0.5, **{"buffer_size": 1000, "n_steps": 1} | options)
     np.testing.assert_allclose(learned(model), soft_optimal(0.5), atol=0.05 if "n_steps" in options else 0.02)
 
 
+@pytest.mark.slow
 def test_munchausen_learns_the_policy_of_a_lower_temperature():
     model = trained(
         ModularDQN, 1500, munchausen=True, ent_coef=1.0, munchausen_scale=0.5, munchausen_clip=-50, **RANDOM
@@ -106,6 +109,7 @@ def test_munchausen_learns_the_policy_of_a_lower_temperature():
 
 
 @pytest.mark.parametrize("target", [0.3, 0.6])
+@pytest.mark.slow
 def test_the_entropy_settles_at_its_target(target):
     model = trained(SoftDQN, 1500, ent_coef="auto_0.3", target_entropy=target)
     model.train(20, batch_size=256)

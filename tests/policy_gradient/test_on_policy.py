@@ -28,6 +28,7 @@ def model_for(algorithm, kind, **overrides):
 
 @each(ON_POLICY)
 @each_action_space
+@pytest.mark.slow
 def test_learns_to_prefer_larger_actions_which_pay_more(algorithm, kind):
     observations = np.random.default_rng(0).uniform(-1, 1, (2000, 3)).astype(np.float32)
     model = model_for(algorithm, kind, learning_rate=0.01, gamma=0, ent_coef=0)
@@ -111,6 +112,7 @@ def test_q_actor_critic_bootstraps_only_at_a_time_limit_and_from_the_last_observ
 
 
 @pytest.mark.parametrize("kind", ["discrete", "multi-discrete", "multi-binary"])
+@pytest.mark.slow
 def test_q_actor_critic_learns_its_policys_action_values(kind):
     space = ACTIONS[kind][0]
     env = DummyVecEnv([lambda: TransformReward(RandomEnv(spaces.Discrete(1), space, truncates=True), lambda _: 1)] * 4)

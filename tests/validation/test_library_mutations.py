@@ -69,12 +69,14 @@ REPAIRS = {
 
 
 @pytest.mark.parametrize("name", MUTATIONS)
+@pytest.mark.slow
 def test_mutation_is_caught(name):
     with mutated(*MUTATIONS[name]):
         assert is_caught(name.partition(":")[0])
 
 
 @pytest.mark.parametrize("name", REPAIRS)
+@pytest.mark.slow
 def test_a_repaired_difference_is_reported_as_changed(name):
     subject, difference = name.split(": ")
     with mutated(*REPAIRS[name]):

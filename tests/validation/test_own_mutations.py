@@ -101,6 +101,7 @@ def holders(function):
 
 
 @pytest.mark.parametrize("name", MUTATIONS)
+@pytest.mark.slow
 def test_mutation_is_caught(name, monkeypatch):
     function, mutant = MUTATIONS[name]
     for holder in holders(function):
